@@ -1,0 +1,1 @@
+"""A pytest benchmark for function vectors."""

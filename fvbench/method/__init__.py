@@ -1,0 +1,1 @@
+"""The steps that lead from a task to function vectors and their outcomes."""

@@ -1,0 +1,1 @@
+"""Records, intervals, findings and the regression gate. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Tasks: their pairs, their instructions and the files they come from."""
