@@ -42,11 +42,14 @@ class Task:
 
     @cached_property
     def split(self) -> Split:
-        """The papers' split, taken over distinct inputs; an input keeps its first answer."""
-        first: dict[str, Pair] = {}
-        for pair in self.pairs:
-            first.setdefault(pair.input, pair)
-        distinct = list(first.values())
-        shuffled = [distinct[i] for i in np.random.RandomState(42).permutation(len(distinct))]
-        held_out = math.ceil(0.3 * len(distinct))
-        return Split(train=shuffled[held_out:], test=shuffled[:held_out])
+        """The papers' split, taken over distinct inputs so that none falls on both sides."""
+        by_input: dict[str, list[Pair]] = {}
+        for pair in dict.fromkeys(self.pairs):
+            by_input.setdefault(pair.input, []).append(pair)
+        groups = list(by_input.values())
+        shuffled = [groups[i] for i in np.random.RandomState(42).permutation(len(groups))]
+        held_out = math.ceil(0.3 * len(groups))
+        return Split(
+            train=[pair for group in shuffled[held_out:] for pair in group],
+            test=[pair for group in shuffled[:held_out] for pair in group],
+        )
