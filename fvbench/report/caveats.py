@@ -1,0 +1,46 @@
+"""What a reader must know beside the numbers: omissions, copyable tasks, the data's origin."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from fvbench.report.tables import listed
+from fvbench.results.records import Results
+
+COPY_THRESHOLD = 0.5
+COPY_WARNING = "Copying the input gives the right first token on most items of"
+
+
+class Omission(NamedTuple):
+    model: str
+    task: str
+    reason: str
+    variants: list[str]
+
+
+def omissions(results: Results) -> list[Omission]:
+    """Each reason once per model and task, with the variants that it affects."""
+    variants = defaultdict(set)
+    for case in results.cases:
+        reasons = case.left_out + ([f"error: {case.error}"] if case.error else [])
+        for reason in reasons or ([] if case.measurements else ["no reason was recorded"]):
+            variants[case.model, case.task, reason].add(case.variant)
+    return [Omission(*key, sorted(variants[key])) for key in sorted(variants)]
+
+
+def copyable_tasks(results: Results, model: str) -> list[str]:
+    record = results.models.get(model)
+    shares = record.copyable if record else {}
+    return sorted(task for task, share in shares.items() if share > COPY_THRESHOLD)
+
+
+def copy_notes(results: Results) -> list[str]:
+    tasks = sorted({task for model in results.models for task in copyable_tasks(results, model)})
+    return [f"{COPY_WARNING}: {listed(tasks)}."] if tasks else []
+
+
+def data_line(results: Results) -> str:
+    origins = sorted({task.origin for task in results.tasks.values()})
+    return (
+        f"Profile: {results.profile}. Task data: {listed(origins) or 'none'}. "
+        f"Corpus of real text: {results.corpus}."
+    )

@@ -1,0 +1,52 @@
+"""Results for other programs: results.csv and the JSON of github-action-benchmark."""
+
+import csv
+import io
+import json
+
+from fvbench.report.scores import Index, score
+from fvbench.report.tables import listed
+from fvbench.results.records import Results
+from fvbench.results.rows import COLUMNS, figures
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def results_csv(results: Results) -> str:
+    """One row per measurement. Equal measurements give equal bytes, on any machine."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*COLUMNS, "data_origin", "data_fingerprint", "corpus"])
+    for case in sorted(results.cases, key=lambda case: (case.model, case.task, case.variant)):
+        task = results.tasks.get(case.task)
+        data = (task.origin, task.fingerprint) if task else ("", "")
+        for row in sorted(case.measurements, key=lambda row: row.key):
+            writer.writerow(map(_inert, [*figures(case, row).values(), *data, results.corpus]))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """Keep a spreadsheet from running text as a formula. Numbers pass untouched."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def benchmark_json(index: Index) -> str:
+    """For `customBiggerIsBetter`. It alerts on ratios, so these are accuracies, never deltas."""
+    entries = []
+    for model in index.models:
+        for series in index.all_series(model):
+            # A control that does worse is no regression.
+            if series.variant in index.controls:
+                continue
+            rows = index.rows(model, series)
+            mean = score(rows).accuracy
+            entries.append(
+                {
+                    "name": f"{model} / {series.label} / {series.setting}",
+                    "unit": "accuracy",
+                    "value": round(mean.value, 4),
+                    "range": f"± {(mean.high - mean.low) / 2:.4f}",
+                    "extra": f"mean over {listed(rows)}",
+                }
+            )
+    return json.dumps(entries, indent=1) + "\n"
