@@ -38,7 +38,7 @@ def flips(new: str, old: str) -> tuple[int, int]:
 def paired_delta(new: str, old: str) -> Estimate:
     """New less old accuracy on the same items, with Newcombe's (1998, method 10) score interval."""
     gained, lost = flips(new, old)
-    first, second = _wilson(new), _wilson(old)
+    first, second = (proportion(bits.count("1"), len(bits)) for bits in (new, old))
     both = new.count("1") - gained
     phi = _correlation(both, gained, lost, len(new) - both - gained - lost)
 
@@ -46,18 +46,17 @@ def paired_delta(new: str, old: str) -> Estimate:
         return math.sqrt(max(one**2 - 2 * phi * one * other + other**2, 0))
 
     delta = (gained - lost) / len(new)
-    return Estimate(
-        delta,
-        max(delta - reach(first.value - first.low, second.high - second.value), -1.0),
-        min(delta + reach(first.high - first.value, second.value - second.low), 1.0),
-    )
+    below = reach(first.value - first.low, second.high - second.value)
+    above = reach(first.high - first.value, second.value - second.low)
+    return _around(delta, delta - below, delta + above, floor=-1.0)
 
 
-def _wilson(bits: str) -> Estimate:
-    n, share = len(bits), accuracy(bits)
+def proportion(count: int, n: int) -> Estimate:
+    """`count` out of `n`, with Wilson's score interval."""
+    share = count / n
     centre = (n * share + _Z**2 / 2) / (n + _Z**2)
     reach = _Z * math.sqrt(n * share * (1 - share) + _Z**2 / 4) / (n + _Z**2)
-    return Estimate(share, centre - reach, centre + reach)
+    return _around(share, centre - reach, centre + reach, floor=0.0)
 
 
 def _correlation(both: int, gained: int, lost: int, neither: int) -> float:
@@ -106,6 +105,9 @@ def _mean_over_tasks(tasks: list[Scores], floor: float, padding: float) -> Estim
     variances = (squares + extra * (1 + floor**2)) / padded - means**2
     reach = _Z * math.sqrt((variances / padded).sum()) / len(tasks)
     value, centre = float((sums / counts).mean()), float(means.mean())
-    return Estimate(
-        value, max(min(centre - reach, value), floor), min(max(centre + reach, value), 1.0)
-    )
+    return _around(value, centre - reach, centre + reach, floor)
+
+
+def _around(value: float, low: float, high: float, floor: float) -> Estimate:
+    """An interval that holds its value and stays within what is possible."""
+    return Estimate(value, max(min(low, value), floor), min(max(high, value), 1.0))
