@@ -15,6 +15,7 @@ MAX_WORDS = 100
 
 _WIKITEXT = "wikitext-103"
 _WIKITEXT_REPOSITORY = "Salesforce/wikitext"
+_WIKITEXT_REVISION = "b08601e04326c79dfdd32d625aee71d232d685c3"
 _WIKITEXT_FILES = [f"wikitext-103-v1/train-0000{part}-of-00002.parquet" for part in range(2)]
 
 _UNKNOWN_WORD = "<unk>"
@@ -32,9 +33,9 @@ def read_corpus(source: str) -> list[str]:
 
 
 def corpus_fingerprint(source: str) -> str:
-    """Identifies a corpus by its contents, or by its place on the hub without downloading it."""
+    """Identifies a corpus by its contents, or by its commit on the hub without downloading it."""
     if source == _WIKITEXT:
-        return digest(_WIKITEXT_REPOSITORY, _WIKITEXT_FILES)
+        return digest(_WIKITEXT_REPOSITORY, _WIKITEXT_REVISION, _WIKITEXT_FILES)
     path = _path(source)
     try:
         with path.open("rb") as file:
@@ -81,7 +82,9 @@ def _download(name: str) -> str:
     import huggingface_hub
 
     try:
-        return huggingface_hub.hf_hub_download(_WIKITEXT_REPOSITORY, name, repo_type="dataset")
+        return huggingface_hub.hf_hub_download(
+            _WIKITEXT_REPOSITORY, name, repo_type="dataset", revision=_WIKITEXT_REVISION
+        )
     except Exception as error:  # Its transports, and their errors, differ between versions.
         raise FvbenchError(
             f"the Hugging Face hub could not be reached for the data set {_WIKITEXT_REPOSITORY} "

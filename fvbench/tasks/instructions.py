@@ -18,8 +18,8 @@ _AUTHORS_LONG, _AUTHORS_SHORT = "_long_prompts.json", "_prompts.json"
 def instructed_task(path: Path) -> str | None:
     """The task that a file of this name gives instructions for, if it is such a file."""
     for ending in (_OWN_JSON, _OWN_LINES, _AUTHORS_LONG, _AUTHORS_SHORT):
-        if path.name.endswith(ending):
-            return path.name.removesuffix(ending)
+        if path.name.lower().endswith(ending):
+            return path.name[: -len(ending)]
     return None
 
 
@@ -30,8 +30,9 @@ def json_beside(task_file: Path) -> Path:
 
 def instruction_files(folder: Path, name: str) -> list[Path]:
     """Those of NAME.instructions.txt and NAME.instructions.json that the folder holds."""
-    files = (folder / (name + ending) for ending in (_OWN_LINES, _OWN_JSON))
-    return [file for file in files if file.is_file()]
+    files = (file for file in folder.glob("*.instructions.*") if instructed_task(file) == name)
+    # A user's own lines come before written ones.
+    return sorted(files, key=lambda file: file.suffix.lower() == ".json")
 
 
 def read_instructions(files: Iterable[Path]) -> Instructions:
@@ -54,13 +55,13 @@ def write_instructions(
 
 def _read_file(path: Path) -> dict[str, list[str]]:
     text = read_text(path)
-    if path.name.endswith(_OWN_LINES):
+    if path.name.lower().endswith(_OWN_LINES):
         # Which length a line has depends on the tokenizer, so each is a candidate for both.
         return dict.fromkeys(LENGTHS, text.split("\n"))
     document = parse_json(text, path)
-    if path.name.endswith(_OWN_JSON):
+    if path.name.lower().endswith(_OWN_JSON):
         return _lists(document, {length: length for length in LENGTHS}, path)
-    length = "long" if path.name.endswith(_AUTHORS_LONG) else "short"
+    length = "long" if path.name.lower().endswith(_AUTHORS_LONG) else "short"
     return _lists(document, {"prompts": length}, path)
 
 

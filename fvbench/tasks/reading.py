@@ -1,6 +1,7 @@
 """A task from its file: JSON, JSON Lines, CSV or TSV."""
 
 import math
+import re
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from fvbench.tasks.text import parse_json, read_text
 
 TASK_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_OBJECT_A_LINE = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 
 Details = Mapping[str, object]
 """What a JSON task says about itself, beside its pairs."""
@@ -57,11 +59,12 @@ def _read_pairs(path: Path) -> tuple[list[Pair], Details]:
     text = read_text(path)
     if not text.strip():
         raise FvbenchError(f"{path}: the file is empty")
-    if suffix == ".json":
-        return _read_json(text, path)
     if suffix in (".csv", ".tsv"):
         return read_table(text, path), {}
-    return _read_json_lines(text, path), {}
+    # Either layout is met under either suffix: `datasets` saves JSON Lines as .json.
+    if _OBJECT_A_LINE.match(text) or (suffix != ".json" and not text.lstrip().startswith("[")):
+        return _read_json_lines(text, path), {}
+    return _read_json(text, path)
 
 
 def _read_json(text: str, path: Path) -> tuple[list[Pair], Details]:
@@ -108,8 +111,7 @@ def _instruction_files(details: Details, path: Path) -> list[Path]:
     if own or "instructions" not in details:
         return own
     sibling = details["instructions"]
-    is_name = isinstance(sibling, str) and Path(sibling).name == sibling
-    shared = instruction_files(path.parent, str(sibling)) if is_name else []
+    shared = instruction_files(path.parent, sibling) if isinstance(sibling, str) else []
     if not shared:
         raise FvbenchError(
             f"{path}: 'instructions' must be the NAME of a file NAME.instructions.json beside it; "

@@ -34,7 +34,7 @@ def read_table(text: str, path: Path) -> list[Pair]:
     for row, cells in rows.items():
         _check_width(cells, usual_width, header, path, row)
         values = [cells[place] if place < len(cells) else "" for place in places]
-        if any(map(str.strip, values)):
+        if any(map(str.strip, values)) and not _repeats(header, cells):
             pairs.append(checked_pair(path, row, *values))
     return pairs
 
@@ -89,6 +89,11 @@ def _filled_rows(
             'a cell that holds a quote goes in quotes, with its own doubled: """Hi"", she said"'
         )
         raise at_row(path, row, cause.replace("\t", "\\t")) from error
+
+
+def _repeats(header: _Header, cells: list[str]) -> bool:
+    """Joined files repeat their header. With no third column, input/output may be a true pair."""
+    return any(header.columns[2:]) and list(map(label, cells)) == header.columns
 
 
 def _check_width(cells: list[str], usual_width: int, header: _Header, path: Path, row: int) -> None:

@@ -1,6 +1,7 @@
 """The text of a user's file, and JSON in which every value stays as it was written."""
 
 import json
+import re
 from pathlib import Path
 
 from fvbench.errors import FvbenchError
@@ -10,36 +11,41 @@ MAX_FILE_BYTES = 64 * 2**20
 REPEATED = object()
 """Stands for the value of a key that one JSON object gives twice."""
 
+_CODE_FENCE = re.compile(r"(\s*)```\w*(\n.*\n)```\s*", re.DOTALL)
+
 
 def read_text(path: Path) -> str:
     """UTF-8 text without its byte-order mark, every line ending in a plain newline."""
     try:
-        with path.open("rb") as file:
-            # Bounded, since a pipe has no size to ask for.
-            content = file.read(MAX_FILE_BYTES + 1)
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FvbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        if not path.is_file():
+            raise FvbenchError(f"{path}: not a regular file")
+        content = path.read_bytes()
     except OSError as error:
         raise unreadable(path, error) from error
-    if len(content) > MAX_FILE_BYTES:
-        raise FvbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
         text = _with_plain_newlines(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         before = _with_plain_newlines(error.object[: error.start].decode())
         raise not_utf8(path, before.count("\n") + 1) from error
     if "\0" in text:  # UTF-16 without a byte-order mark decodes, with a NUL beside each letter.
-        raise not_utf8(path, text.count("\n", 0, text.index("\0")) + 1)
-    return text
+        row = text.count("\n", 0, text.index("\0")) + 1
+        raise at_row(path, row, "holds a NUL byte, as UTF-16 does; save the file as UTF-8 text")
+    # Data copied from a chat comes in a code fence. Its lines stay, blank, so rows keep numbers.
+    fenced = _CODE_FENCE.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
-def parse_json(text: str, path: Path, first_row: int = 1) -> object:
+def parse_json(text: str, path: Path, first_line: int = 1) -> object:
     """Numbers come as the text they were written in, keys as `label` gives them."""
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        cause = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-        raise at_row(path, first_row + error.lineno - 1, cause) from error
+        where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
+        raise FvbenchError(f"{where}: not valid JSON: {_json_fault(error)}") from error
     except RecursionError as error:
-        raise at_row(path, first_row, "the JSON is nested too deeply") from error
+        raise FvbenchError(f"{path}, line {first_line}: the JSON is nested too deeply") from error
 
 
 def label(text: str) -> str:
@@ -57,6 +63,15 @@ def not_utf8(path: Path, row: int) -> FvbenchError:
 
 def unreadable(path: Path, error: OSError) -> FvbenchError:
     return FvbenchError(f"cannot read {path}: {error.strerror}")
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    if found.startswith(("//", "/*", "#")):
+        return "comments are not allowed"
+    if found.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        return f"a trailing comma stands before {found[0]!r}"
+    return f"{error.msg.removesuffix(' at')} at {repr(found) if found else 'the end'}"
 
 
 def _with_plain_newlines(text: str) -> str:

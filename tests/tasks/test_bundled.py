@@ -1,0 +1,50 @@
+import pytest
+
+from fvbench.tasks.corpus import read_corpus
+from fvbench.tasks.library import Library
+
+LIST_TASKS = [
+    *("adjective_v_verb", "verb_v_adjective", "animal_v_object", "color_v_animal"),
+    *("fruit_v_animal", "concept_v_object", "object_v_concept"),
+    *("alphabetically_first", "alphabetically_last"),
+    *("choose_first_of", "choose_middle_of", "choose_last_of"),
+]
+TASKS = [
+    *("antonym", "synonym", "present-past", "singular-plural"),
+    *("capitalize", "capitalize_first_letter", "capitalize_second_letter"),
+    *("capitalize_last_letter", "lowercase_first_letter", "lowercase_last_letter"),
+    *("next_capital_letter", "word_length", "next_item", "prev_item"),
+    *("english-french", "english-german", "english-spanish"),
+    *("country-capital", "country-currency", "landmark-country", "park-country"),
+    *("national_parks", "product-company"),
+    *("extract_person", "extract_place", "extract_organization"),
+    *(f"{name}_{size}" for name in LIST_TASKS for size in (3, 5)),
+]
+# The world has under 200 countries, and some have no single capital.
+FEWER_PAIRS = {"country-capital": 170}
+
+
+@pytest.fixture(scope="module")
+def library():
+    return Library()
+
+
+def test_the_fifty_tasks_are_bundled(library):
+    assert library.names() == sorted(TASKS)
+    assert len(TASKS) == 50
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_bundled_task_is_complete(library, name):
+    task = library.load(name)
+    assert len({pair.input for pair in task.pairs}) == len(task.pairs)
+    assert len(task.pairs) >= FEWER_PAIRS.get(name, 200)
+    assert task.origin.startswith(("generated", "model-written"))
+    assert 0 < task.chance < 0.5
+    assert len(task.instructions["short"]) >= 40
+    assert len(task.instructions["long"]) >= 20
+    assert len(library.other_instructions(task)) > 1000
+
+
+def test_the_bundled_corpus_has_more_texts_than_matching_needs():
+    assert len(set(read_corpus("bundled"))) > 100

@@ -1,0 +1,193 @@
+import csv
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fvbench.errors import FvbenchError
+from fvbench.tasks.reading import chance_level, read_task
+from fvbench.tasks.task import Pair
+from fvbench.tasks.text import MAX_FILE_BYTES
+
+PAIRS = (("café", "кофе"), ("猫", "7"))
+CSV = "input,output\ncafé,кофе\n猫,7\n"
+FIRST, SECOND = '{"input": "café", "output": "кофе"}', '{"input": "猫", "output": 7}'
+ARRAY, LINES = f"[{FIRST},\n{SECOND}]\n", f"{FIRST}\n{SECOND}\n"
+
+
+def saved(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+AS_PEOPLE_SAVE_THEM = {
+    "clean.csv": CSV,
+    "UPPER.CSV": CSV,
+    "bom.csv": "\ufeff" + CSV,
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "no-final-newline.csv": CSV.strip(),
+    "semicolons.csv": CSV.replace(",", ";"),
+    "excel-hint.csv": "sep=;\n" + CSV.replace(",", ";"),
+    "tabs.csv": CSV.replace(",", "\t"),
+    "clean.tsv": CSV.replace(",", "\t"),
+    "spaces.csv": ' Input , OUTPUT\xa0\n café , "кофе"\n猫\xa0, 7 \n',
+    "extra-columns.csv": ',output,note,input,note\n0,кофе,"a, b",café,\n1,7,,猫\n',
+    "trailing-delimiters.csv": "input,output\ncafé,кофе,,\n猫,7\n",
+    "trailing-after-note.csv": "input,output,note\ncafé,кофе,a,\n猫,7,,\n",
+    "blank-rows.csv": "\ninput,output\n\ncafé,кофе\n,\n  \n猫,7\n,,\n",
+    "title.csv": '"My task, with input; and output\n\n' + CSV,
+    "joined.csv": "id,input,output\n1,café,кофе\nid,input,output\n1,猫,7\n",
+    "note-row.csv": "input,output,note\ncafé,кофе,\n,,more to come\n猫,7,\n",
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "array.json": ARRAY,
+    "bom.json": "\ufeff" + ARRAY.replace("\n", "\r\n"),
+    "object.json": f'{{"description": "x", "pairs": {ARRAY}}}',
+    "keys.json": ARRAY.replace('"input"', '"id": [1], " Input"').replace("output", "OUTPUT"),
+    "lines.json": LINES,
+    "fenced.json": f"```json\n{ARRAY}```",
+    "lines.jsonl": LINES,
+    "blank.jsonl": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n"),
+    "array.jsonl": ARRAY,
+}
+
+
+@pytest.mark.parametrize("name", AS_PEOPLE_SAVE_THEM)
+def test_a_file_as_people_save_it_gives_the_clean_pairs(tmp_path, name):
+    assert read_task(saved(tmp_path, name, AS_PEOPLE_SAVE_THEM[name])).pairs == PAIRS
+
+
+@pytest.mark.parametrize("written", ["NA", "null", "true", "007", "1.50", "1e3", "#", "it’s"])
+def test_a_cell_stays_the_text_it_is(tmp_path, written):
+    task = read_task(saved(tmp_path, "t.csv", f"input,output\n{written},{written}\n"))
+    assert task.pairs == ((written, written),)
+
+
+@pytest.mark.parametrize("written", ["5", "1.50", "-0", "1E3", "true", "false", "NaN", "9" * 40])
+def test_a_json_value_stays_as_written(tmp_path, written):
+    task = read_task(saved(tmp_path, "t.jsonl", f'{{"input": "x", "output": {written}}}'))
+    assert task.pairs == (("x", written),)
+
+
+def test_input_and_output_can_be_a_pair_of_antonyms(tmp_path):
+    task = read_task(saved(tmp_path, "t.csv", "input,output\ninput,output\n"))
+    assert task.pairs == (("input", "output"),)
+
+
+VALUES = st.text(st.sampled_from("ab7é猫 ,;|\t\n\"'\\`{}\u2028\x85"), min_size=1).filter(
+    lambda text: text == text.strip()
+)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(VALUES, VALUES), min_size=1, max_size=4))
+def test_what_standard_writers_write_is_read_back(pairs):
+    objects = [Pair(*pair)._asdict() for pair in pairs]
+    contents = {
+        "t.json": json.dumps(objects),
+        "t.jsonl": "\n".join(json.dumps(value, ensure_ascii=False) for value in objects),
+    }
+    for name, delimiter in {"t.csv": ",", "semicolons.csv": ";", "t.tsv": "\t"}.items():
+        table = io.StringIO()
+        csv.writer(table, delimiter=delimiter).writerows([Pair._fields, *pairs])
+        contents[name] = table.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in contents.items():
+            assert list(read_task(saved(Path(folder), name, content)).pairs) == pairs
+
+
+BROKEN = {
+    "columns.csv": ("Title\nword;opposite\nhot;cold\n", "row 2: no columns.*'word', 'opposite'"),
+    "twice.csv": ("input,output,Output\na,b,c\n", "row 1: duplicate column 'output'"),
+    "no-answer.csv": ("Title\ninput,output\n\na,b\nc, \n", "row 5: the answer.*'c' is empty"),
+    "short-row.csv": ('input,output\n"a\nb",c\nd\n', "row 4: the answer.*'d' is empty"),
+    "no-input.csv": ("input,output\n,b\n", "row 2: the input.*is empty"),
+    "ragged.csv": ("input,output\na,b\nc, d,e\n", "row 3: 3 cells.* has 2; put quotes.*','"),
+    "all-ragged.csv": ("input,output\na, b,a\nc, d,c\n", "row 2: 3 cells"),
+    "pushed.csv": ("input,output,note\nc, d,e,\na,b,\n", "row 2: 4 cells"),
+    "open-quote.csv": ('input,output\na,b\n"c,d\ne,f\n', "row 3: a quote is left open"),
+    "stray-quote.tsv": ('input\toutput\n"Hi," I said\tI\n', "row 2: a quote.*misplaced"),
+    "long-cell.csv": (f"input,output\n{'a' * 200_000},b\n", "row 2: .*too long.*131072"),
+    "fenced.csv": ("\n```\ninput,output\na,\n```", "row 4: the answer"),
+    "latin.csv": (b"\xef\xbb\xbfinput,output\r\na,b\r\n\xe9,c\r\n", "row 3: not UTF-8"),
+    "utf16.tsv": (CSV.encode("utf-16"), "row 1: not UTF-8"),
+    "utf16-bare.csv": ("input,output".encode("utf-16-le"), "row 1: holds a NUL.*UTF-8"),
+    "header-only.csv": ("input,output\n", "no pairs"),
+    "empty.csv": ("\n", "is empty"),
+    "book.xlsx": (b"PK\x03\x04", "spreadsheets are not read.*CSV UTF-8"),
+    "task.yaml": ("a: b", r"ends in one of \.json"),
+    "comma.json": (f"[{FIRST},\n]", "not valid JSON.*trailing comma"),
+    "comment.json": (f"// mine\n{ARRAY}", "line 1, column 1: .*comments"),
+    "cut.jsonl": (f"{FIRST}\n\n{SECOND[:-1]}", "line 3.*not valid JSON.*at the end"),
+    "deep.json": ("[" * 200_000, "nested too deeply"),
+    "mapping.json": ('{"hot": "cold"}', "expected an array.*found the keys 'hot'"),
+    "lists.json": ('[["hot", "cold"]]', "row 1: not an object"),
+    "key.json": (f'[{FIRST}, {{"input": "a", "answer": "b"}}]', "row 2: no 'output'.*'answer'"),
+    "null.jsonl": (f'{FIRST}\n{{"input": "a", "output": null}}', "row 2: the output is empty"),
+    "many.jsonl": ('{"input": "a", "output": ["b", "c"]}', "row 1: the output is a list"),
+    "twice.jsonl": ('{"input": "a", "output": "b", "Output": "c"}', "row 1: .*given twice"),
+    "half.jsonl": ('{"input": "\\ud83d", "output": "b"}', "row 1: .*half of a character"),
+    "chance.json": (f'{{"chance": 50, "pairs": {ARRAY}}}', "'chance' must be.*'50'"),
+    "chance-word.json": (f'{{"chance": "low", "pairs": {ARRAY}}}', "'chance' must be.*'low'"),
+    "origin.json": (f'{{"origin": [], "pairs": {ARRAY}}}', "'origin' must be"),
+    "sibling.json": (f'{{"instructions": "gone", "pairs": {ARRAY}}}', "'instructions' must be"),
+    "inline.json": (f'{{"instructions": ["Do it"], "pairs": {ARRAY}}}', "inline.instructions.txt"),
+    "sentence.json": (f'{{"instructions": "{"Do it. " * 50}", "pairs": {ARRAY}}}', "one a line"),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_file_gets_one_line_with_file_row_and_cause(tmp_path, name):
+    content, message = BROKEN[name]
+    path = saved(tmp_path, name, content)
+    with pytest.raises(FvbenchError, match=message) as caught:
+        read_task(path)
+    assert str(caught.value).startswith(str(path))
+    assert "\n" not in str(caught.value)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(FvbenchError, match=r"cannot read .*gone\.csv"):
+        read_task(tmp_path / "gone.csv")
+
+
+def test_a_file_beyond_the_limit_is_refused(tmp_path):
+    path = tmp_path / "huge.csv"
+    with path.open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(FvbenchError, match="limit of 64 MiB"):
+        read_task(path)
+
+
+def test_a_hundred_thousand_pairs_are_read(tmp_path):
+    rows = "".join(f"word{number},{number}\n" for number in range(100_000))
+    pairs = read_task(saved(tmp_path, "big.csv", "input,output\n" + rows)).pairs
+    assert (len(pairs), pairs[-1]) == (100_000, ("word99999", "99999"))
+
+
+def test_a_users_file_gets_its_name_origin_and_chance(tmp_path):
+    task = read_task(saved(tmp_path, "my.task.csv", "input,output\na,x\nb,x\nc,x\nd,y\n"))
+    assert (task.name, task.origin, task.chance) == ("my.task", "file my.task.csv", 0.75)
+    assert not task.instructions
+
+
+def test_a_json_object_states_origin_chance_and_whose_instructions_it_shares(tmp_path):
+    details = '"origin": "generated", "chance": 0.125, "instructions": "t_3"'
+    path = saved(tmp_path, "t_5.json", f'{{{details}, "pairs": {ARRAY}}}')
+    saved(tmp_path, "t_3.instructions.json", '{"short": ["shared"]}')
+    task = read_task(path)
+    assert (task.origin, task.chance) == ("generated", 0.125)
+    assert task.instructions == {"short": ("shared",)}
+    saved(tmp_path, "t_5.instructions.json", '{"short": ["own"]}')
+    assert read_task(path).instructions == {"short": ("own",)}
+
+
+def test_chance_is_one_in_k_only_where_the_answer_is_among_k_listed_words():
+    assert chance_level([Pair(f"a, b{n}, c, d", f"b{n}") for n in range(10)]) == 0.25
+    assert chance_level([Pair(f"a, b{n}, c, d", f"B{n}") for n in range(10)]) == 0.1
+    assert chance_level([Pair(f"b{n}", f"b{n}") for n in range(10)]) == 0.1
