@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fvbench.report.caveats import copy_notes, data_line
-from fvbench.report.scores import Index, Score, Series, score, shared_tasks
+from fvbench.report.scores import MAIN_VARIANTS, Index, Score, Series, score, shared_tasks
 from fvbench.report.tables import (
     MISSING,
     Table,
@@ -17,7 +17,6 @@ from fvbench.report.tables import (
     signed,
 )
 
-MAIN_VARIANTS = ("demo", "instruction", "joint", "demo-tuned", "instruction-tuned", "joint-tuned")
 LEGEND = (
     "Mean first-token accuracy on test items and, in parentheses, the gain over unsteered on the "
     "same items. Each column averages the tasks that all of its models share: compare down a "

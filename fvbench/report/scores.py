@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from fvbench.results.intervals import Estimate, accuracy, item_scores, mean_accuracy, mean_delta
-from fvbench.results.records import Measurement, Results
+from fvbench.results.evidence import Side, gain_over_unsteered, steered_accuracy
+from fvbench.results.intervals import Estimate, accuracy
+from fvbench.results.records import Results
 
 Key = TypeVar("Key")
-ByTask = Mapping[str, list[Measurement]]
-"""Per task, one measurement for each instruction length."""
+MAIN_VARIANTS = ("demo", "instruction", "joint", "demo-tuned", "instruction-tuned", "joint-tuned")
 
 
 class Series(NamedTuple):
@@ -35,14 +35,12 @@ class Score(NamedTuple):
     tasks: int
 
 
-def score(rows: ByTask, tasks: Iterable[str] | None = None) -> Score:
+def score(rows: Side, tasks: Iterable[str] | None = None) -> Score:
     """The mean over `tasks` (by default, all; at least one), lengths averaged within a task."""
-    chosen = [rows[task] for task in sorted(rows if tasks is None else tasks)]
-    steered = [item_scores(row.steered for row in task) for task in chosen]
-    unsteered = [item_scores(row.unsteered for row in task) for task in chosen]
-    delta = mean_delta(new - old for new, old in zip(steered, unsteered, strict=True))
-    before = fmean(items.mean() for items in unsteered)
-    return Score(mean_accuracy(steered), before, delta, len(chosen))
+    chosen = {task: rows[task] for task in sorted(rows if tasks is None else tasks)}
+    steered, delta = steered_accuracy(chosen), gain_over_unsteered(chosen)
+    assert steered and delta
+    return Score(steered, steered.value - delta.value, delta, len(chosen))
 
 
 def mean_of(outcomes: Iterable[Iterable[str | None]]) -> float | None:
@@ -51,7 +49,7 @@ def mean_of(outcomes: Iterable[Iterable[str | None]]) -> float | None:
     return fmean(map(fmean, tasks)) if tasks and all(tasks) else None
 
 
-def shared_tasks(groups: Mapping[Key, ByTask]) -> tuple[list[Key], list[str]]:
+def shared_tasks(groups: Mapping[Key, Side]) -> tuple[list[Key], list[str]]:
     """The groups that can be set side by side, and the tasks that all of those have.
 
     While no task is common, the group with the fewest tasks is set aside, so that one model
@@ -65,7 +63,7 @@ def shared_tasks(groups: Mapping[Key, ByTask]) -> tuple[list[Key], list[str]]:
     return [], []
 
 
-def shared_scores(groups: Mapping[Key, ByTask]) -> dict[Key, Score]:
+def shared_scores(groups: Mapping[Key, Side]) -> dict[Key, Score]:
     kept, tasks = shared_tasks(groups)
     return {key: score(groups[key], tasks) for key in kept}
 
@@ -75,11 +73,13 @@ class Index:
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        self._rows: dict[str, dict[Series, dict[str, list[Measurement]]]] = defaultdict(dict)
+        self._rows: dict[str, dict[Series, Side]] = defaultdict(dict)
         for case in sorted(results.cases, key=lambda case: (case.variant, case.task)):
             for row in sorted(case.measurements, key=lambda row: row.key):
                 series = Series(case.variant, row.setting, row.layer_rule, row.source)
-                self._rows[case.model].setdefault(series, {}).setdefault(case.task, []).append(row)
+                side = self._rows[case.model].setdefault(series, {})
+                side.setdefault(case.task, {})[row.length] = row
+        self.protocols = {(c.model, c.task, c.variant): c.protocol for c in results.cases}
         run = {case.model for case in results.cases}
         named = [model for lineage in results.lineages for model in lineage]
         self.models = [model for model in dict.fromkeys([*named, *sorted(run)]) if model in run]
@@ -95,15 +95,23 @@ class Index:
         rule = "third" if variant in self._at_third else "tuned"
         return Series(variant, setting or self.settings[0], rule, source)
 
-    def rows(self, model: str, series: Series) -> ByTask:
+    def rows(self, model: str, series: Series) -> Side:
         return self._rows[model].get(series, {})
 
     def all_series(self, model: str) -> list[Series]:
         return sorted(self._rows[model])
 
-    def usual_series(self, model: str) -> list[Series]:
+    def usual_series(self, model: str, setting: str = "") -> list[Series]:
         """One series for each of a model's variants and sources."""
-        return [s for s in self.all_series(model) if s == self.series(s.variant, "", s.source)]
+        every = self.all_series(model)
+        return [one for one in every if one == self.series(one.variant, setting, one.source)]
+
+    def presentations(self, model: str) -> list[str]:
+        record = self.results.models.get(model)
+        if record is None:
+            return []
+        names = {*record.head_maps, *(one.presentation for one in record.extractions)}
+        return sorted(names, key=lambda name: (name not in ("demo", "instruction"), name))
 
     def lineages(self) -> list[list[str]]:
         """The lineages of which at least two checkpoints were run."""

@@ -8,6 +8,7 @@ from fvbench.files import write_atomically
 from fvbench.report.exports import benchmark_json, results_csv
 from fvbench.report.leaderboard import leaderboard_latex, leaderboard_markdown
 from fvbench.report.scores import Index
+from fvbench.report.visuals import write_visuals
 from fvbench.results.records import Results
 
 STEP_SUMMARY_LIMIT = 1024 * 1024
@@ -22,6 +23,7 @@ def write_reports(results: Results, folder: Path) -> None:
     write_atomically(folder / "leaderboard.md", leaderboard_markdown(index))
     write_atomically(folder / "leaderboard.tex", leaderboard_latex(index))
     write_atomically(folder / "benchmark.json", benchmark_json(index))
+    write_visuals(index, folder)
 
 
 def append_step_summary(results: Results) -> None:

@@ -1,0 +1,179 @@
+"""The page's tables beyond the leaderboard."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from statistics import fmean
+
+from fvbench.report.caveats import COPY_THRESHOLD, omissions
+from fvbench.report.scores import MAIN_VARIANTS, Index, Series, mean_of, score, shared_scores
+from fvbench.report.tables import MISSING, Table, counted, listed, number, with_interval
+from fvbench.results.evidence import Side, prompted_accuracy
+from fvbench.results.records import Results
+
+
+def variants(index: Index, model: str, setting: str) -> Table:
+    rows = []
+    for series in index.usual_series(model, setting):
+        side = index.rows(model, series)
+        found, prompted = score(side), prompted_accuracy(side)
+        whole = [
+            mean_of([row.whole_steered for row in task.values()] for task in side.values()),
+            mean_of([row.whole_unsteered for row in task.values()] for task in side.values()),
+        ]
+        tuned = index.rows(model, series._replace(rule="tuned"))
+        rows.append(
+            [
+                series.label + " (control)" * (series.variant in index.controls),
+                str(found.tasks),
+                number(found.accuracy.value),
+                number(found.unsteered),
+                with_interval(found.delta),
+                *map(number, whole),
+                number(prompted.value if prompted else None),
+                _accuracy(tuned) if tuned.keys() == side.keys() else MISSING,
+            ]
+        )
+    headers = ["variant", "tasks", "first token", "unsteered", "delta [95% interval]"]
+    headers += ["whole answer", "whole, unsteered", "on prompted items", "at the tuned layer"]
+    return Table(f"Variants, {setting}", headers, rows)
+
+
+def tasks(index: Index, model: str) -> Table:
+    record = index.results.models.get(model)
+    main = {series: index.rows(model, series) for series in map(index.series, MAIN_VARIANTS)}
+    sides = {series: side for series, side in main.items() if side}
+    rows = []
+    for task in sorted({task for name, task, _ in index.protocols if name == model}):
+        copyable = record.copyable.get(task) if record else None
+        flag = "⚠ " if copyable and copyable > COPY_THRESHOLD else ""
+        found = [score(side, [task]) if task in side else None for side in sides.values()]
+        rows.append(
+            [
+                task,
+                flag + number(copyable),
+                number(next((one.unsteered for one in found if one), None)),
+                number(index.ten_shot(model, [task])),
+                *(number(one.accuracy.value if one else None) for one in found),
+            ]
+        )
+    headers = ["task", "copying", "unsteered", "10-shot", *(series.label for series in sides)]
+    note = "Copying: the accuracy of repeating the input's first token; ⚠ marks more than a half."
+    return Table(f"Tasks, {index.settings[0]}", headers, rows, notes=[note])
+
+
+def _accuracy(side: Side) -> str:
+    return number(score(side).accuracy.value)
+
+
+def head_overlaps(index: Index) -> Table:
+    rows = []
+    for model in index.models:
+        record = index.results.models.get(model)
+        if record is None:
+            continue
+        cosines = {frozenset(one.presentations): one.cosines for one in record.overlaps}
+        mapped = [name for name in index.presentations(model) if name in record.head_maps]
+        for pair in combinations(mapped, 2):
+            first, second = maps = [record.head_maps[name] for name in pair]
+            halves = [MISSING if m.split_half_shared is None else m.split_half_shared for m in maps]
+            alike = cosines.get(frozenset(pair))
+            rows.append(
+                [
+                    model,
+                    " and ".join(pair),
+                    f"{len({*first.top} & {*second.top})} of {min(len(m.top) for m in maps)}",
+                    f"{len(first.top) * len(second.top) / (record.layers * record.heads):.1f}",
+                    " and ".join(map(str, halves)),
+                    number(fmean(alike) if alike else None),
+                ]
+            )
+    headers = ["model", "presentations", "top heads shared", "by chance", "between split halves"]
+    return Table("Head overlap", [*headers, "cosine on shared heads"], rows, 2)
+
+
+def cross_steering(index: Index, model: str) -> Table:
+    names = index.presentations(model)
+    cells = {
+        (heads, means): index.rows(
+            model, index.series(heads if heads == means else f"{heads}-heads-{means}-means")
+        )
+        for heads in names
+        for means in names
+    }
+    headers = ["heads ↓ means →", *names]
+    return _matrix(
+        f"Cross-steering in {model}", headers, dict(zip(names, names, strict=True)), cells
+    )
+
+
+def transfer(index: Index, lineage: list[str]) -> Table:
+    def series(source: str, target: str) -> Series:
+        if source == target:
+            return Series("instruction", index.settings[0], "third")
+        variant = "transfer" if target == lineage[0] else "transfer-across"
+        return Series(variant, index.settings[0], "third", source)
+
+    cells = {(s, t): index.rows(t, series(s, t)) for s in lineage for t in lineage}
+    # Columns go by number: twenty model names would not fit side by side.
+    labels = {model: f"{place}. {model}" for place, model in enumerate(lineage, 1)}
+    headers = ["source ↓ target →", *(str(place) for place, _ in enumerate(lineage, 1))]
+    return _matrix(f"Transfer in the lineage of {lineage[0]}", headers, labels, cells)
+
+
+def _matrix(
+    title: str, headers: list[str], labels: dict[str, str], cells: dict[tuple[str, str], Side]
+) -> Table:
+    """A square of accuracies on the same tasks. Without rows if it would be only a diagonal."""
+    scores = shared_scores(cells)
+    if all(row == column for row, column in scores):
+        return Table(title, headers, [])
+    values = {cell: found.accuracy.value for cell, found in scores.items()}
+    rows = [
+        [label, *(number(values.get((row, column))) for column in labels)]
+        for row, label in labels.items()
+    ]
+    count = counted(max(scores.values()).tasks, "task")
+    return Table(
+        title, headers, rows, notes=[f"Mean accuracy on the {count} that all cells share."]
+    )
+
+
+def left_out(results: Results) -> Table:
+    rows = [[*one[:3], listed(one.variants, 3)] for one in omissions(results)]
+    return Table("What was left out", ["model", "task", "reason", "variants"], rows, 4)
+
+
+def provenance(results: Results) -> list[Table]:
+    models = [
+        [
+            model.name,
+            model.weights,
+            model.dtype,
+            model.device,
+            model.filter,
+            model.executor,
+            listed(sorted({heads.search for heads in model.head_maps.values()})),
+            f"{model.layers} × {model.heads}",
+        ]
+        for model in results.models.values()
+    ]
+    data = [
+        [task.name, task.origin, task.fingerprint, str(len(task.items)), number(task.chance)]
+        for _, task in sorted(results.tasks.items())
+    ]
+    headers = ["model", "weights", "dtype", "device", "filter", "executor", "head search"]
+    facts: dict[str, Mapping[str, object]] = {
+        "Settings": results.settings,
+        "Versions": results.versions,
+        "Hardware": results.hardware,
+    }
+    return [
+        Table("Models", [*headers, "layers × heads"], models, 7),
+        Table("Task data", ["task", "origin", "fingerprint", "test items", "chance"], data, 3),
+        *(
+            Table(
+                title, ["name", "value"], [[name, str(value)] for name, value in named.items()], 2
+            )
+            for title, named in facts.items()
+        ),
+    ]

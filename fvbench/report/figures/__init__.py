@@ -1,0 +1,1 @@
+"""The figures. Importing any module here imports matplotlib."""

@@ -1,0 +1,127 @@
+"""The figures of findings 1, 2, 4 and 5: accuracies as groups of bars."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from fvbench.report.figures.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    new_figure,
+    short_names,
+)
+from fvbench.report.scores import Index, Series, shared_scores, shared_tasks
+from fvbench.report.tables import counted, number
+from fvbench.results.evidence import steered_accuracy, unsteered_accuracy
+from fvbench.results.intervals import Estimate
+
+_OWN, _ON_BASE = "its instruction FV on itself", "its instruction FV on the base model"
+# A hatched bar is an altered form of the plain bar of its colour.
+_FILLS = {
+    "unsteered": (GREY, ""),
+    "demo": (BLUE, ""),
+    "demo-twice": (BLUE, "////"),
+    "instruction-heads-demo-means": (BLUE, "////"),
+    "instruction": (ORANGE, ""),
+    "instruction-twice": (ORANGE, "////"),
+    "demo-heads-instruction-means": (ORANGE, "////"),
+    "joint": (GREEN, ""),
+    "joint-rescaled": (GREEN, "////"),
+    _OWN: (ORANGE, ""),
+    _ON_BASE: (PURPLE, "////"),
+}
+
+
+class _Group(NamedTuple):
+    model: str
+    tasks: int
+    bars: dict[str, Estimate]
+
+
+def variant_bars(index: Index, variants: Sequence[str]) -> Figure | None:
+    """Per model, these variants beside unsteered, all on the tasks that they share."""
+    panels = {
+        setting: [_variant_group(index, model, variants, setting) for model in index.models]
+        for setting in index.settings
+    }
+    return _figure(panels, ["unsteered", *variants])
+
+
+def _variant_group(index: Index, model: str, variants: Sequence[str], setting: str) -> _Group:
+    sides = {name: index.rows(model, Series(name, setting, "third")) for name in variants}
+    kept, tasks = shared_tasks(sides)
+    cut = {name: {task: sides[name][task] for task in tasks} for name in kept}
+    bars = {name: steered_accuracy(side) for name, side in cut.items()}
+    bars["unsteered"] = unsteered_accuracy(next(iter(cut.values()), {}))
+    return _Group(model, len(tasks), {name: bar for name, bar in bars.items() if bar})
+
+
+def transfer_bars(index: Index) -> Figure | None:
+    """Per checkpoint, its instruction FV on itself and on the base model."""
+    panels = {
+        setting: [group for line in index.lineages() for group in _lineage(index, line, setting)]
+        for setting in index.settings
+    }
+    return _figure(panels, [_OWN, _ON_BASE])
+
+
+def _lineage(index: Index, lineage: list[str], setting: str) -> list[_Group]:
+    own = Series("instruction", setting, "third")
+    sides = {(model, _OWN): index.rows(model, own) for model in lineage}
+    for model in lineage[1:]:
+        sides[model, _ON_BASE] = index.rows(lineage[0], Series("transfer", setting, "third", model))
+    scores = shared_scores(sides)
+    tasks = max((found.tasks for found in scores.values()), default=0)
+    return [
+        _Group(model, tasks, {bar: s.accuracy for (of, bar), s in scores.items() if of == model})
+        for model in lineage
+    ]
+
+
+def _figure(every: Mapping[str, list[_Group]], order: Sequence[str]) -> Figure | None:
+    panels = {name: groups for name, groups in every.items() if any(g.bars for g in groups)}
+    if not panels:
+        return None
+    drawn = {name for groups in panels.values() for group in groups for name in group.bars}
+    names = [name for name in order if name in drawn]
+    first = next(iter(panels.values()))
+    few = len(first) <= 6
+    row_height = max((len(names) + 1) * (0.17 if few else 0.085), 0.55 if few else 0.32)
+    figure = new_figure(1.0 + len(first) * row_height)
+    grid = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (setting, groups) in zip(grid, panels.items(), strict=True):
+        _panel(axes, groups, names, with_values=few)
+        axes.set(title=setting, xlabel="first-token accuracy", yticks=[])
+    labels = short_names([group.model for group in first])
+    ticks = [f"{labels[group.model]}\n({counted(group.tasks, 'task')})" for group in first]
+    grid[0].set_yticks(range(len(first)), ticks)
+    keys = [Patch(fc=_FILLS[name][0], hatch=_FILLS[name][1], ec="white") for name in names]
+    long = max(map(len, names)) > 20
+    figure.legend(keys, names, loc="outside upper center", ncols=3 if long else 4)
+    return figure
+
+
+def _panel(axes: Axes, groups: list[_Group], names: Sequence[str], with_values: bool) -> None:
+    thickness = 1 / (len(names) + 1)
+    for place, name in enumerate(names):
+        rows = [row for row, group in enumerate(groups) if name in group.bars]
+        y = np.array(rows) + (place - (len(names) - 1) / 2) * thickness
+        value, low, high = np.array([groups[row].bars[name] for row in rows]).reshape(-1, 3).T
+        colour, hatch = _FILLS[name]
+        axes.barh(y, value, thickness, color=colour, hatch=hatch, edgecolor="white", linewidth=0.4)
+        axes.hlines(y, low, high, color=INK, linewidth=0.8)
+        if with_values:
+            for height, end, shown in zip(y, high, value, strict=True):
+                axes.text(end + 0.015, height, number(shown), va="center", fontsize=7)
+    axes.set(xlim=(0, 1.13 if with_values else 1.02), ylim=(len(groups) - 0.5, -0.5))
+    axes.set_xticks(np.linspace(0, 1, 6))
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")

@@ -1,0 +1,97 @@
+"""Accuracy by layer, and along a lineage."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fvbench.report.checkpoints import Checkpoint, curves
+from fvbench.report.figures.style import GREY, look, new_figure, short_names
+from fvbench.report.scores import Index, Series, shared_tasks
+from fvbench.report.tables import counted
+from fvbench.results.evidence import Side
+from fvbench.results.records import Measurement
+
+
+def by_layer(index: Index) -> Figure | None:
+    presentations = (name for model in index.models for name in index.presentations(model))
+    variants = list(dict.fromkeys(["demo", "instruction", "joint", *presentations]))
+    swept = {model: {v: _swept(index, model, v) for v in variants} for model in index.models}
+    panels = {model: sides for model, sides in swept.items() if any(sides.values())}
+    if not panels:
+        return None
+    columns = min(len(panels), 2 if len(panels) <= 4 else 4)
+    rows = -(-len(panels) // columns)
+    figure = new_figure(0.7 + rows * (2.0 if columns <= 2 else 1.4))
+    labels = short_names(list(panels))
+    for place, (model, sides) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, place + 1, ylim=(0, 1.02), yticks=[0, 0.5, 1])
+        kept, tasks = shared_tasks(sides)
+        if record := index.results.models.get(model):
+            axes.axvline(round(record.layers / 3), c=GREY, ls=":", label="L/3")
+        for variant in kept:
+            curve = _mean([_mean(list(map(_sweep, sides[variant][t].values()))) for t in tasks])
+            colour, marker = look(variant, variants)
+            x, y = list(curve), list(curve.values())
+            axes.plot(x, y, c=colour, marker=marker, ms=2.5, label=variant)
+        axes.set_title(f"{labels[model]}\n({counted(len(tasks), 'task')})", fontsize=7.5, y=1)
+        axes.locator_params(axis="x", integer=True, nbins=4)
+        axes.grid(axis="y")
+        if place + columns >= len(panels):
+            axes.set_xlabel("layer")
+    figure.supylabel(
+        f"{index.settings[0]} accuracy on\nheld-out training items", fontsize=8, ha="left"
+    )
+    keys = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    figure.legend(list(keys.values()), list(keys), loc="outside upper center", ncols=6)
+    return figure
+
+
+def _swept(index: Index, model: str, variant: str) -> Side:
+    side = index.rows(model, Series(variant, index.settings[0], "tuned"))
+    swept = {t: {k: row for k, row in rows.items() if _sweep(row)} for t, rows in side.items()}
+    return {task: rows for task, rows in swept.items() if rows}
+
+
+def _sweep(row: Measurement) -> dict[int, float]:
+    """Accuracy by layer. Two vectors count only where both are added at the same layer."""
+    points = {p.layers[0]: p.accuracy for p in row.sweep if len(set(p.layers)) == 1}
+    return points if len(points) > 1 else {}
+
+
+def _mean(sweeps: Sequence[dict[int, float]]) -> dict[int, float]:
+    layers = sorted(set.intersection(*map(set, sweeps)))
+    return {layer: fmean(sweep[layer] for sweep in sweeps) for layer in layers}
+
+
+def along_lineage(chain: Sequence[Checkpoint]) -> Figure | None:
+    lines = curves(chain)
+    if not lines:
+        return None
+    labels = short_names([one.label for one in chain])
+    slanted = len(chain) > 3
+    figure = new_figure(3.6 if slanted else 2.9)
+    axes = figure.subplots()
+    for series, scores in lines.items():
+        # A checkpoint without a score leaves a gap in the line.
+        points = [scores[one].accuracy if one in scores else [np.nan] * 3 for one in chain]
+        value, low, high = np.array(points).T
+        colour, marker = look(series.variant)
+        tuned = series.rule == "tuned"
+        label = f"{series.label} ({counted(max(scores.values()).tasks, 'task')})"
+        face = "white" if tuned else colour
+        axes.plot(value, "--" if tuned else "-", c=colour, marker=marker, mfc=face, label=label)
+        axes.vlines(range(len(chain)), low, high, color=colour, linewidth=0.8, zorder=1)
+    axes.set_xticks(
+        range(len(chain)),
+        list(labels.values()),
+        rotation=40 * slanted,
+        ha="right" if slanted else "center",
+        rotation_mode="anchor",
+    )
+    axes.set(ylim=(0, 1.02), xlim=(-0.3, len(chain) - 0.7))
+    axes.set_ylabel(f"{chain[0].run.settings[0]} accuracy")
+    axes.grid(axis="y")
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure

@@ -1,0 +1,92 @@
+"""What all figures have in common: size, colours, labels and file formats."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import matplotlib as mpl
+import matplotlib.style
+from matplotlib.figure import Figure
+
+WIDTH = 7.0
+"""Inches: the text width of a two-column paper."""
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, PURPLE = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
+SKY, VERMILION, GREY, INK = "#56B4E9", "#D55E00", "#B0B0B0", "#222222"
+
+
+class Look(NamedTuple):
+    colour: str
+    marker: str
+
+
+_LOOKS = {"demo": Look(BLUE, "o"), "instruction": Look(ORANGE, "s"), "joint": Look(GREEN, "^")}
+_SPARE = (Look(PURPLE, "D"), Look(SKY, "v"), Look(VERMILION, "P"), Look(INK, "X"))
+
+_STYLE = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#E4E4E4",
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "hatch.linewidth": 0.8,
+    # Names may hold dollar signs.
+    "text.parse_math": False,
+    # Publishers refuse the default Type 3 fonts.
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "fvbench",
+}
+_WITHOUT_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Draw and save inside this, so that a user's matplotlibrc has no say and is not changed."""
+    with mpl.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A name in a script that the font lacks is drawn as boxes; the tables spell it out.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def new_figure(height: float) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def look(variant: str, others: Sequence[str] = ()) -> Look:
+    """A variant keeps its look in every figure. Further presentations take spare ones in turn."""
+    known = _LOOKS.get(variant.removesuffix("-tuned"))
+    spare = [name for name in others if name not in _LOOKS]
+    return known or _SPARE[spare.index(variant) % len(_SPARE)]
+
+
+def short_names(models: Sequence[str]) -> dict[str, str]:
+    """Axis labels: without the publisher, folder or repository that all share, and wrapped."""
+    ends = [found.end() for found in re.finditer("[/@]", models[0])]
+    start = max((end for end in ends if _all_continue(models, models[0][:end])), default=0)
+    return {
+        model: textwrap.fill(model[start:], 28, max_lines=3, placeholder="…") for model in models
+    }
+
+
+def _all_continue(names: Sequence[str], prefix: str) -> bool:
+    return all(name.startswith(prefix) and name != prefix for name in names)
+
+
+def rendered(figure: Figure, formats: Sequence[str]) -> dict[str, bytes]:
+    files = {}
+    for name in formats:
+        file = io.BytesIO()
+        figure.savefig(file, format=name, dpi=200, metadata=_WITHOUT_DATE[name])
+        files[name] = file.getvalue()
+        # Laying out is half the work, and once is enough.
+        figure.set_layout_engine(None)
+    return files
