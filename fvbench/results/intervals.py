@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -36,19 +37,26 @@ def flips(new: str, old: str) -> tuple[int, int]:
 
 
 def paired_delta(new: str, old: str) -> Estimate:
-    """New less old accuracy on the same items, with Newcombe's (1998, method 10) score interval."""
-    gained, lost = flips(new, old)
-    first, second = (proportion(bits.count("1"), len(bits)) for bits in (new, old))
-    both = new.count("1") - gained
-    phi = _correlation(both, gained, lost, len(new) - both - gained - lost)
+    """New less old accuracy on the same items, with Tango's (1998) score interval."""
+    (gained, lost), n = flips(new, old), len(new)
+    return Estimate((gained - lost) / n, -_upper_end(lost, gained, n), _upper_end(gained, lost, n))
 
-    def reach(one: float, other: float) -> float:
-        return math.sqrt(max(one**2 - 2 * phi * one * other + other**2, 0))
 
-    delta = (gained - lost) / len(new)
-    below = reach(first.value - first.low, second.high - second.value)
-    above = reach(first.high - first.value, second.value - second.low)
-    return _around(delta, delta - below, delta + above, floor=-1.0)
+@cache
+def _upper_end(gained: int, lost: int, n: int) -> float:
+    """The largest difference that the score test does not reject, by bisection."""
+    kept, rejected = (gained - lost) / n, 1.0
+    while rejected - kept > 1e-7:
+        delta = (kept + rejected) / 2
+        # The likeliest chance of losing an item, given this difference, solves a quadratic.
+        linear = (2 * n - gained + lost) * delta - gained - lost
+        root = math.sqrt(max(linear**2 + 8 * n * lost * delta * (1 - delta), 0))
+        variance = (root - linear) / 2 + n * delta * (1 - delta)
+        if (gained - lost - n * delta) ** 2 <= _Z**2 * variance:
+            kept = delta
+        else:
+            rejected = delta
+    return rejected
 
 
 def proportion(count: int, n: int) -> Estimate:
@@ -57,17 +65,6 @@ def proportion(count: int, n: int) -> Estimate:
     centre = (n * share + _Z**2 / 2) / (n + _Z**2)
     reach = _Z * math.sqrt(n * share * (1 - share) + _Z**2 / 4) / (n + _Z**2)
     return _around(share, centre - reach, centre + reach, floor=0.0)
-
-
-def _correlation(both: int, gained: int, lost: int, neither: int) -> float:
-    """The phi coefficient, with Newcombe's continuity correction where it is positive."""
-    margins = (both + gained) * (both + lost) * (neither + gained) * (neither + lost)
-    if not margins:
-        return 0.0
-    cross: float = both * neither - gained * lost
-    if cross > 0:
-        cross = max(cross - (both + gained + lost + neither) / 2, 0)
-    return cross / math.sqrt(margins)
 
 
 def item_scores(outcomes: Iterable[str]) -> Scores:
