@@ -109,7 +109,7 @@ def test_exact_coverage_at_forty_items(interval, mean, lowest):
     ways = np.array([float(comb(40, g) * comb(40 - g, k)) for g, k in counts])
     gained, lost = np.array(counts).T
     coverage = []
-    for up, down in ((up, down) for up in range(51) for down in range(51 - up)):
+    for up, down in filter(lambda steps: sum(steps) <= 50, product(range(51), repeat=2)):
         same, truth = (50 - up - down) / 50, (up - down) / 50
         chance = ways * (up / 50) ** gained * (down / 50) ** lost * same ** (40 - gained - lost)
         coverage.append(chance[(low <= truth) & (truth <= high)].sum())
