@@ -1,0 +1,174 @@
+"""Which weights a model's name stands for. Needs neither torch nor the weights themselves."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fvbench.errors import FvbenchError, unknown
+from fvbench.hashing import digest
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
+_TRAINER_STATE = ("optimizer", "training_args", "trainer_state", "rng_state", "scheduler")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+_KNOWN = [
+    *(f"HuggingFaceTB/SmolLM2-{size}{end}" for size in ("135M", "360M") for end in ("", "-Instruct")),
+    "openai-community/gpt2",
+    "EleutherAI/pythia-160m",
+]
+
+Remember = Callable[[str, Callable[[], str]], str]
+"""Returns the text kept under a key, computing it if there is none."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    repo: str = ""
+    """Empty for a local folder. Otherwise `folder` is the hub snapshot, named after its commit."""
+    base: "Checkpoint | None" = None
+    """The model under a PEFT adapter."""
+
+    def download(self, weights: bool = True) -> Path:
+        """The folder, once it holds all that loading needs."""
+        if self.repo:
+            self._fetch([*_SMALL_FILES, "*.safetensors"] if weights else _SMALL_FILES)
+            if weights and not any(self.folder.glob("*.safetensors")):
+                self._fetch(["*model*.bin"])
+        return self.folder
+
+    def _fetch(self, patterns: list[str]) -> None:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        try:
+            with disable_progress_bars("huggingface_hub.snapshot_download"):
+                snapshot_download(
+                    self.repo,
+                    revision=self.folder.name,
+                    allow_patterns=patterns,
+                    ignore_patterns=["*/*", "consolidated*"],
+                )
+        except OSError as error:
+            raise FvbenchError(f"cannot download {self.name}: {first_line(error)}") from error
+
+    def tokenizer_folder(self) -> Path:
+        """A Trainer often saves the tokenizer only in the folder above its checkpoints."""
+        folders = [self.download(weights=False)]
+        if self.folder.name.startswith("checkpoint-"):
+            folders.append(self.folder.parent)
+        for folder in folders:
+            if any((folder / name).exists() for name in _TOKENIZER_FILES):
+                return folder
+        if self.base:
+            return self.base.tokenizer_folder()
+        raise FvbenchError(
+            f"{self.name} has no tokenizer files; add them with tokenizer.save_pretrained(folder)"
+        )
+
+    def shape(self) -> tuple[int | None, ...]:
+        """Layers, heads, hidden size and head size: what a transfer needs to be equal."""
+        if self.base:
+            return self.base.shape()
+        config = _read_json(self.folder / "config.json")
+        config = config.get("text_config", config)
+        layers, heads, hidden = (
+            next((config[name] for name in names if name in config), None)
+            for names in (
+                ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+                ("num_attention_heads", "n_head", "n_heads", "num_heads"),
+                ("hidden_size", "n_embd", "d_model"),
+            )
+        )
+        head_size = config.get("head_dim") or (hidden // heads if hidden and heads else None)
+        return layers, heads, hidden, head_size
+
+    def fingerprint(self, remember: Remember = lambda _key, compute: compute()) -> str:
+        """A hub commit, or a digest of a folder's weights, configuration and tokenizer."""
+        own = self.folder.name if self.repo else self._contents(remember)
+        return digest(own, self.base.fingerprint(remember)) if self.base else own
+
+    def _contents(self, remember: Remember) -> str:
+        files = [
+            file
+            for pattern in [*_SMALL_FILES, "*.safetensors", "*.bin"]
+            for file in sorted(self.folder.glob(pattern))
+            if not file.name.startswith(_TRAINER_STATE)
+        ]
+        if self.folder.name.startswith("checkpoint-"):
+            for pattern in ("*token*", "vocab.json", "merges.txt", "chat_template*"):
+                files += sorted(filter(Path.is_file, self.folder.parent.glob(pattern)))
+        return digest([(file.name, _file_digest(file, remember)) for file in files])
+
+
+def resolve(name: str) -> Checkpoint:
+    """Find a folder, a hub name or `name@revision`."""
+    folder, repo = Path(name).expanduser(), ""
+    if not folder.is_dir():
+        repo, _, revision = name.partition("@")
+        folder = _snapshot(name, repo, revision or None)
+    folder = folder.absolute()
+    if (folder / "adapter_config.json").exists():
+        base = _read_json(folder / "adapter_config.json")
+        if not base.get("base_model_name_or_path"):
+            raise FvbenchError(f"{name}: adapter_config.json does not name a base model")
+        at = f"@{base['revision']}" if base.get("revision") else ""
+        return Checkpoint(name, folder, repo, resolve(base["base_model_name_or_path"] + at))
+    if not (folder / "config.json").exists():
+        inside = [str(file.parent) for file in Path(name).glob("*/config.json")]
+        raise unknown("model (the folder has no config.json)", name, inside)
+    return Checkpoint(name, folder, repo)
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def _snapshot(name: str, repo: str, revision: str | None) -> Path:
+    """The hub client falls back on its cache by itself, so a stored run repeats offline."""
+    from huggingface_hub import errors, hf_hub_download
+
+    problems: list[Exception] = []
+    for file in ("config.json", "adapter_config.json"):
+        try:
+            return Path(hf_hub_download(repo, file, revision=revision)).parent
+        except (OSError, ValueError, errors.EntryNotFoundError) as error:
+            problems.append(error)
+    if isinstance(problems[0], errors.GatedRepoError):
+        raise FvbenchError(f"{name} is gated: accept its licence on the hub, then `hf auth login`")
+    if isinstance(problems[0], errors.RevisionNotFoundError):
+        raise FvbenchError(f"unknown revision {revision!r} of {repo}")
+    raise unknown("model (no such folder, and the hub did not serve it)", name, _nearby(name))
+
+
+def _nearby(name: str) -> list[str]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    cached = [path.name.split("--")[1:] for path in Path(HF_HUB_CACHE).glob("models--*")]
+    folders = [str(file.parent) for file in Path(name).parent.glob("*/config.json")]
+    return [*_KNOWN, *("/".join(parts) for parts in cached), *folders]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise FvbenchError(f"cannot read {path}: {first_line(error)}") from error
+
+
+def _file_digest(path: Path, remember: Remember) -> str:
+    def compute() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    # Any write moves the change time, which cannot be set back. A file that has just changed
+    # could change again within one tick of the clock, so it is read every time.
+    stat = path.stat()
+    if stat.st_size < 1 << 24 or time.time() - stat.st_ctime < 5:
+        return compute()
+    identity = str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return remember(digest(identity), compute)

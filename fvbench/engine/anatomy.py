@@ -1,0 +1,145 @@
+"""The one place that knows architectures. It goes by structure, never by a model's name."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fvbench.engine.linear import fast_linear_forward, plain_cpu_linears
+from fvbench.errors import FvbenchError
+
+_PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "attn_out")
+_ATTENTION = re.compile("attention|attn", re.IGNORECASE)
+_SOFTMAX_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
+
+
+class Anatomy:
+    """A model's text blocks, their attention output projections and its output head."""
+
+    def __init__(self, model: Any, name: str) -> None:
+        self.model, self.name = model, name
+        self.config = model.config.get_text_config()
+        if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+            raise self.refusal("it is not a decoder-only language model")
+        if others := set(getattr(self.config, "layer_types", None) or ()) - _SOFTMAX_LAYERS:
+            raise self.refusal(f"it has layers without softmax attention ({min(others)})")
+        self.output_head: nn.Module = model.get_output_embeddings()
+        embeddings = model.get_input_embeddings().weight
+        self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
+        self.dtype: torch.dtype = embeddings.dtype
+        self.vocabulary: int = self.config.vocab_size
+        self.context: int | None = getattr(self.config, "max_position_embeddings", None)
+        self.inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self.keeps_logits = "logits_to_keep" in inspect.signature(self.inner.forward).parameters
+        self._modules: list[nn.Module] = list(model.modules())
+        self._linears = plain_cpu_linears(self._modules)
+        self.blocks = self._text_blocks()
+        self.projections = [self._projection(layer) for layer in range(len(self.blocks))]
+        self.layers = len(self.blocks)
+        self.heads: int = self.config.num_attention_heads
+        self.head_size, self.hidden = self._widths()
+
+    def refusal(self, cause: str) -> FvbenchError:
+        return FvbenchError(f"cannot benchmark {self.name}: {cause}")
+
+    @contextmanager
+    def borrowed(self, attention: str | None = None, fast: bool = True) -> Iterator[ExitStack]:
+        """The model without dropout or gradients; afterwards it is as it was.
+
+        Hooks entered on the stack that this yields are removed as well.
+        """
+        if attention is None and getattr(self.config, "attn_logit_softcapping", None):
+            attention = "eager"  # the fused kernel drops the cap without a word
+        with ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            for module in self._modules:
+                if module.training:
+                    module.training = False
+                    stack.callback(setattr, module, "training", True)
+            if attention:
+                before = self.config._attn_implementation
+                stack.callback(setattr, self.config, "_attn_implementation", before)
+                self.config._attn_implementation = attention
+            for linear in self._linears if fast else ():
+                if "forward" not in vars(linear):  # accelerate keeps its own there
+                    vars(linear)["forward"] = partial(fast_linear_forward, linear)
+                    stack.callback(vars(linear).pop, "forward")
+            yield stack
+
+    def logits(self, normed: Tensor) -> Tensor:
+        """The output head, and what models do to its result."""
+        logits: Tensor = self.output_head(normed)
+        if scale := getattr(self.config, "logit_scale", None):
+            logits = logits * scale
+        if divisor := getattr(self.config, "logits_scaling", None):
+            logits = logits / divisor
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    def project(self, layer: int, head_outputs: Tensor) -> Tensor:
+        """f(x) - f(0) for [rows, heads * head size]: no bias, and right for wrapped modules."""
+        rows = torch.cat([head_outputs, torch.zeros_like(head_outputs[:1])])
+        device = next(self.projections[layer].parameters(), self).device
+        rows = rows.to(self.device if device.type == "meta" else device, self.dtype)
+        with self.borrowed(fast=False):
+            output: Tensor = self.projections[layer](rows[None])[0].float().cpu()
+        return output[:-1] - output[-1]
+
+    def observe(self, modules: list[nn.Module]) -> dict[nn.Module, tuple[Any, Any]]:
+        """Arguments and result of those of `modules` that run on a short text, in order."""
+        seen: dict[nn.Module, tuple[Any, Any]] = {}
+
+        def record(module: nn.Module, args: Any, output: Any) -> None:
+            seen[module] = args, output
+
+        with self.borrowed(fast=False) as stack:
+            for module in modules:
+                stack.enter_context(module.register_forward_hook(record))
+            self.model(input_ids=torch.tensor([[3, 4]], device=self.device), use_cache=False)
+        return seen
+
+    def _text_blocks(self) -> list[nn.Module]:
+        """A vision tower may be as deep as the text model, but does not run on text."""
+        depth = self.config.num_hidden_layers
+        stacks = [m for m in self._modules if isinstance(m, nn.ModuleList) and len(m) == depth]
+        ran = self.observe([stack[0] for stack in stacks])
+        for stack in stacks:
+            if stack[0] in ran:
+                return list(stack)
+        raise self.refusal(f"found no list of its {depth} blocks")
+
+    def _projection(self, layer: int) -> nn.Module:
+        found = [
+            child
+            for path, module in self.blocks[layer].named_modules()
+            if _ATTENTION.search(type(module).__name__) and "cross" not in path
+            for name, child in module.named_children()
+            if name in _PROJECTIONS
+        ]
+        if len(found) != 1:
+            raise self.refusal(f"block {layer} has {len(found)} softmax attention projections")
+        return found[0]
+
+    def _widths(self) -> tuple[int, int]:
+        seen = self.observe(self.projections)
+        widths = {(args[0].shape[-1], output.shape[-1]) for args, output in seen.values()}
+        if len(seen) < self.layers or len(widths) > 1 or min(widths)[0] % self.heads:
+            raise self.refusal(f"its blocks do not all run {self.heads} heads of one size")
+        inner, hidden = widths.pop()
+        return inner // self.heads, hidden
+
+
+def hidden_of(output: Any) -> Tensor:
+    """Blocks return the residual stream either bare or first in a tuple."""
+    hidden: Tensor = output if isinstance(output, Tensor) else output[0]
+    return hidden
+
+
+def with_hidden(output: Any, hidden: Tensor) -> Any:
+    return hidden if isinstance(output, Tensor) else (hidden, *output[1:])

@@ -1,0 +1,156 @@
+"""Attention for packed prompts and the rows forked from them.
+
+One pass is a single sequence to the model: first the packed prompt rows, then the forks as
+[forks, prompts, tail]. Only attention mixes rows, so only attention has to know that.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from fvbench.engine.packing import Packing
+
+NAME = "fvbench"
+
+
+class Rule(NamedTuple):
+    """How one layer attends."""
+
+    scaling: float
+    window: int | None
+    softcap: float | None
+
+
+class PackedAttention:
+    """Tensors here lead with the key/value head; its query heads share one matrix product."""
+
+    def __init__(self, packing: Packing, keep: bool = False) -> None:
+        self.packing = packing
+        self.windows: list[int | None] = []
+        """One entry per layer that has run."""
+        self._keep = keep
+        self._kept: list[tuple[Tensor, Tensor]] = []
+        self._replaying = False
+        self._masks: dict[object, Tensor] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+    def replay(self) -> None:
+        """The next pass has forks only, which attend to the keys and values that were kept."""
+        self._replaying = True
+        self.windows = []
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        """[heads, rows, size] for the query, key and value; returns [rows, heads, size]."""
+        layer = len(self.windows)
+        self.windows.append(rule.window)
+        query = query.unflatten(0, (len(key), -1)).transpose(1, 2)
+        packed = 0 if self._replaying else self.packing.rows
+        output = query.new_empty(query.shape[1], len(key), query.shape[2], value.shape[-1])
+        if packed:
+            attended = self._among_prompts(query[:, :packed], key, value, rule)
+            output[:packed] = attended.transpose(0, 1)
+        if self._keep and packed:
+            self._kept.append(self._gathered(key, value, self.packing.paths))
+        if len(output) > packed:
+            paths = self.packing.paths
+            context = self._kept[layer] if self._keep else self._gathered(key, value, paths)
+            forks = (part[:, packed:] for part in (query, key, value))
+            attended = self._of_forks(*forks, context=context, rule=rule)
+            into = output[packed:].unflatten(0, (-1, *self.packing.tail_rows.shape))
+            into.copy_(attended.permute(2, 1, 3, 0, 4, 5))
+        return output.flatten(1, 2)
+
+    def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
+        return _take(key[:, : self.packing.rows], paths), _take(value[:, : self.packing.rows], paths)
+
+    def _among_prompts(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        segments, group = self.packing.segments, query.shape[2]
+        key, value = self._gathered(key, value, segments.keys)
+        query = _take(query, segments.rows).flatten(2, 3)
+        slot = "prompts", rule.window, group, query.device
+        if slot not in self._masks:
+            own = segments.positions.repeat_interleave(group, 1)[..., None]
+            places = torch.arange(key.shape[2], device=own.device)
+            self._masks[slot] = _mask(places <= own, own - places, rule, query)[None]
+        mask = self._masks[slot]
+        if rule.softcap:
+            attended = _weights(query @ key.mT, mask, rule).to(value.dtype) @ value
+        else:
+            attended = nn.functional.scaled_dot_product_attention(
+                query, key, value, mask, scale=rule.scaling
+            )
+        return _take(attended.reshape(len(key), -1, group, value.shape[-1]), segments.real)
+
+    def _of_forks(
+        self, query: Tensor, key: Tensor, value: Tensor, context: tuple[Tensor, Tensor], rule: Rule
+    ) -> Tensor:
+        """Returns [key/value heads, prompts, forks, tail, group, size]."""
+        prompts, tail = self.packing.tail_rows.shape
+        query, key, value = (
+            part.unflatten(1, (-1, prompts, tail)).transpose(1, 2) for part in (query, key, value)
+        )
+        query, earlier = query.contiguous(), context[0].shape[2]
+        scores = [(query.flatten(2, 4) @ context[0].mT).unflatten(2, query.shape[2:5])]
+        scores += [(query * key[:, :, :, i, None, None]).sum(-1, True) for i in range(tail)]
+        weights = _weights(torch.cat(scores, -1), self._fork_mask(rule, query), rule)
+        weights = weights.to(value.dtype)
+        attended = (weights[..., :earlier].flatten(2, 4) @ context[1]).unflatten(2, query.shape[2:5])
+        for i in range(tail):
+            attended.addcmul_(weights[..., earlier + i, None], value[:, :, :, i, None, None])
+        return attended
+
+    def _fork_mask(self, rule: Rule, like: Tensor) -> Tensor:
+        """A fork sees its prompt's rows before the tail, and its own rows in the tail."""
+        slot = "forks", rule.window, like.device
+        if slot not in self._masks:
+            tail = self.packing.tail_positions
+            before = torch.arange(self.packing.paths.shape[1], device=tail.device)
+            places = torch.cat([before.expand(len(tail), -1), tail], 1)[:, None]
+            usable = torch.cat([before < tail[:, :1], torch.ones_like(tail, dtype=torch.bool)], 1)
+            distance = tail[..., None] - places
+            mask = _mask(usable[:, None] & (distance >= 0), distance, rule, like)
+            self._masks[slot] = mask[:, None, :, None].float()
+        return self._masks[slot]
+
+
+def _take(rows: Tensor, index: Tensor) -> Tensor:
+    return rows.index_select(1, index.flatten().to(rows.device)).unflatten(1, index.shape)
+
+
+def _mask(visible: Tensor, distance: Tensor, rule: Rule, like: Tensor) -> Tensor:
+    if rule.window:
+        visible = visible & (distance < rule.window)
+    return torch.where(visible, 0.0, -torch.inf).to(like)
+
+
+def _weights(scores: Tensor, mask: Tensor, rule: Rule) -> Tensor:
+    if rule.softcap:
+        capped = torch.tanh(scores.float() * (rule.scaling / rule.softcap)) * rule.softcap
+        return (capped + mask).softmax(-1)
+    return torch.add(mask, scores, alpha=rule.scaling).softmax(-1)
+
+
+_ACTIVE: ContextVar[PackedAttention] = ContextVar("fvbench_attention")
+
+
+def _attend(
+    _module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    scaling = options.get("scaling") or query.shape[-1] ** -0.5
+    rule = Rule(scaling, options.get("sliding_window"), options.get("softcap"))
+    return _ACTIVE.get()(query[0], key[0], value[0], rule)[None], None
+
+
+AttentionInterface.register(NAME, _attend)

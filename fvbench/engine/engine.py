@@ -1,0 +1,273 @@
+"""The engine's public face: token ids in, float32 tensors on the CPU out."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fvbench.checkpoints import Checkpoint, resolve
+from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.forking import estimate_forked, passes_its_window, run_forked
+from fvbench.engine.interventions import Intervention, Patch
+from fvbench.engine.job import Ids, Job, Output, Reader, read_greedy, read_probability, read_score
+from fvbench.engine.loading import load_model
+from fvbench.engine.memory import is_out_of_memory, plan_budget
+from fvbench.engine.plain import run_plain
+from fvbench.engine.selfcheck import require_finite, self_check
+from fvbench.engine.steering import steering
+from fvbench.engine.texts import Continuations, token_logprobs
+from fvbench.errors import FvbenchError
+
+T = TypeVar("T")
+Edit = Mapping[int, Tensor | ArrayLike]
+Heads = Iterable[Sequence[int]]
+
+
+class Scores(NamedTuple):
+    probability: Tensor
+    """[prompts, edits]"""
+    rank: Tensor
+    """[prompts, edits]; 0 is best."""
+
+
+class Trace(NamedTuple):
+    heads: Tensor
+    """[prompts, layers, heads, head size]"""
+    greedy: Tensor
+    """[prompts]: the most likely next token."""
+
+
+class Greedy(NamedTuple):
+    tokens: list[Tensor]
+    """Per prompt, [edits, 1 + tokens fed]: the most likely token at each step."""
+    probability: Tensor
+    """[prompts, edits]: of the target, at the first step."""
+    residual_norms: Tensor
+    """[prompts, layers]: of the unsteered block outputs at the last prompt token."""
+
+
+class Engine:
+    """Interventions on a stock Hugging Face model, which is left as it was after every call."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        name: str = "the model",
+        executor: Literal["forking", "plain"] = "forking",
+        memory_mb: int | None = None,
+    ) -> None:
+        self.model = model
+        self.anatomy = anatomy = Anatomy(model, name)
+        self.layers, self.heads = anatomy.layers, anatomy.heads
+        self.head_size, self.hidden = anatomy.head_size, anatomy.hidden
+        self.budget = plan_budget(anatomy, memory_mb)
+        self.fallback = self_check(anatomy, self.budget)
+        """Why the plain executor stands in for the forking one; empty if it does not."""
+        if self.fallback:
+            logging.getLogger("fvbench").warning("%s: plain executor: %s", name, self.fallback)
+        self.executor = "plain" if self.fallback else executor
+        self._forkable_length = self._longest_forkable()
+
+    @classmethod
+    def load(
+        cls,
+        name_or_folder: str | Path | Checkpoint,
+        *,
+        dtype: str = "float32",
+        device_map: Any = None,
+        trust_remote_code: bool = False,
+        **options: Any,
+    ) -> "Engine":
+        """Load a hub name, `name@revision` or a folder: on the GPU if there is one."""
+        source = name_or_folder
+        checkpoint = source if isinstance(source, Checkpoint) else resolve(str(source))
+        model = load_model(checkpoint, dtype, device_map, trust_remote_code)
+        return cls(model, name=checkpoint.name, **options)
+
+    def trace(self, prompts: Sequence[Ids]) -> Trace:
+        output = self._run(prompts, [[0]] * len(prompts), [Intervention()], read_greedy, True)
+        heads = output.heads.unflatten(-1, (self.heads, self.head_size))
+        return Trace(heads, output.values[:, 0, 0, 1].long())
+
+    def head_outputs(self, prompts: Sequence[Ids]) -> Tensor:
+        """[prompts, layers, heads, head size], at the last token."""
+        return self.trace(prompts).heads
+
+    def next_tokens(self, prompts: Sequence[Ids]) -> list[int]:
+        output = self._run(prompts, [[0]] * len(prompts), [Intervention()], read_greedy)
+        return output.values[:, 0, 0, 1].long().tolist()
+
+    def indirect_effects(
+        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
+    ) -> Tensor:
+        """[prompts, layers, heads]: the gain in probability when a head outputs its mean."""
+        heads = [(layer, head) for layer in range(self.layers) for head in range(self.heads)]
+        effects = self.effects_of(prompts, targets, means, heads)
+        return effects.unflatten(1, (self.layers, self.heads))
+
+    def effects_of(
+        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike, heads: Heads
+    ) -> Tensor:
+        """[prompts, the given heads]: their exact indirect effects."""
+        values = self._means(means)
+        patches = [Intervention(patch=Patch(*at, values[at])) for at in self._heads(heads)]
+        output = self._run(prompts, _column(targets), [Intervention(), *patches], read_probability)
+        return output.values[:, 1:, 0, 0] - output.values[:, :1, 0, 0]
+
+    def estimated_effects(
+        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
+    ) -> Tensor:
+        """Like `indirect_effects`, to first order and far cheaper. Exact where it cannot fork."""
+        if not self._forks(prompts):
+            return self.indirect_effects(prompts, targets, means)
+        wanted, values = self._checked(prompts, _column(targets))[:, 0], self._means(means)
+        effects = self._shrinking(
+            lambda: estimate_forked(self.anatomy, prompts, wanted, values, self.budget)
+        )
+        return require_finite(self.anatomy, effects)
+
+    def contributions(self, means: Tensor | ArrayLike, heads: Heads) -> dict[int, Tensor]:
+        """Per layer, the given heads' means sent through its output projection."""
+        values = self._means(means)
+        chosen: dict[int, Tensor] = defaultdict(lambda: torch.zeros(values.shape[1:]))
+        for layer, head in self._heads(heads):
+            chosen[layer][head] += values[layer, head]
+        return {
+            layer: require_finite(self.anatomy, self.anatomy.project(layer, rows.view(1, -1))[0])
+            for layer, rows in sorted(chosen.items())
+        }
+
+    def vector(self, means: Tensor | ArrayLike, heads: Heads) -> Tensor:
+        """[hidden]: the function vector of these heads."""
+        return sum(self.contributions(means, heads).values(), torch.zeros(self.hidden))
+
+    def steer(self, prompts: Sequence[Ids], targets: Ids, edits: Sequence[Edit]) -> Scores:
+        """Add each edit, {layer: vector, ...}, at the last token. `{}` is the unsteered model."""
+        interventions = [Intervention(self._edit(edit)) for edit in edits]
+        values = self._run(prompts, _column(targets), interventions, read_score).values
+        return Scores(values[:, :, 0, 0], values[:, :, 0, 1].long())
+
+    def greedy(
+        self, prompts: Sequence[Ids], targets: Ids, edits: Sequence[Edit], fed: Sequence[Ids]
+    ) -> Greedy:
+        """What steered generation picks, given that it has produced the `fed` tokens so far."""
+        interventions = [Intervention(self._edit(edit)) for edit in edits]
+        tokens = [torch.empty(0)] * len(prompts)
+        probability = torch.empty(len(prompts), len(edits))
+        norms = torch.empty(len(prompts), self.layers)
+        for length in sorted(set(map(len, fed))):
+            group = [i for i, answer in enumerate(fed) if len(answer) == length]
+            sequences = [[*prompts[i], *fed[i]] for i in group]
+            wanted = [[targets[i]] * (1 + length) for i in group]
+            output = self._run(sequences, wanted, interventions, read_greedy, trace=True)
+            probability[group], norms[group] = output.values[:, :, 0, 0], output.norms
+            for index, picked in zip(group, output.values[..., 1].long(), strict=True):
+                tokens[index] = picked
+        return Greedy(tokens, probability, norms)
+
+    def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
+        """For each text, the log-probability of every token but the first."""
+        self._checked(texts, [[0]] * len(texts))
+        return self._shrinking(lambda: token_logprobs(self.anatomy, texts, self.budget))
+
+    def continuations(self) -> Continuations:
+        return Continuations(self.anatomy)
+
+    def steering(self, edit: Edit, starts: Ids | None = None) -> AbstractContextManager[None]:
+        """A context in which the model's own `forward` and `generate` are steered."""
+        return steering(self.anatomy, self._edit(edit), starts)
+
+    def _run(
+        self,
+        sequences: Sequence[Ids],
+        targets: Sequence[Ids],
+        interventions: Sequence[Intervention],
+        read: Reader,
+        trace: bool = False,
+    ) -> Output:
+        job = Job(sequences, self._checked(sequences, targets), interventions, read, trace)
+        output = Output.empty(self.anatomy, job, 1 if read is read_probability else 2)
+        executor = run_forked if self._forks(sequences) else run_plain
+        self._shrinking(lambda: executor(self.anatomy, job, self.budget, output))
+        for result in (output.values, output.heads):
+            require_finite(self.anatomy, result)
+        return output
+
+    def _forks(self, sequences: Sequence[Ids]) -> bool:
+        return all(len(sequence) <= self._forkable_length for sequence in sequences)
+
+    def _longest_forkable(self) -> float:
+        if self.executor == "plain":
+            return -1
+        config = self.anatomy.config
+        window = getattr(config, "sliding_window", None)
+        rope = getattr(config, "rope_parameters", None) or {}
+        limits = [
+            window if window and not passes_its_window(self.anatomy) else None,
+            getattr(config, "attention_chunk_size", None),
+            # Beyond this length, the longest sequence of a batch sets the frequencies for all.
+            rope.get("rope_type") == "longrope" and rope["original_max_position_embeddings"],
+        ]
+        return min(filter(None, limits), default=float("inf"))
+
+    def _shrinking(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self.budget.rows == 1:
+                    raise self.anatomy.refusal("one prompt does not fit in memory") from error
+            self.budget = dataclasses.replace(self.budget, rows=self.budget.rows // 2)
+
+    def _checked(self, prompts: Sequence[Ids], targets: Sequence[Ids]) -> Tensor:
+        anatomy = self.anatomy
+        if len(prompts) != len(targets):
+            raise FvbenchError(f"got {len(prompts)} prompts but {len(targets)} targets")
+        for ids in (*prompts, *targets):
+            if len(ids) == 0 or min(ids) < 0 or max(ids) >= anatomy.vocabulary:
+                raise FvbenchError(f"prompts and targets need ids in 0..{anatomy.vocabulary - 1}")
+            if anatomy.context and len(ids) > anatomy.context:
+                raise FvbenchError(
+                    f"a prompt has {len(ids)} tokens, but {anatomy.name} takes {anatomy.context}"
+                )
+        return torch.tensor(targets or torch.empty(0, 1).numpy(), dtype=torch.long)
+
+    def _means(self, means: Tensor | ArrayLike) -> Tensor:
+        return _tensor("means", means, (self.layers, self.heads, self.head_size))
+
+    def _heads(self, heads: Heads) -> list[tuple[int, int]]:
+        pairs = [(int(layer), int(head)) for layer, head in heads]
+        for layer, head in pairs:
+            if not (0 <= layer < self.layers and 0 <= head < self.heads):
+                raise FvbenchError(
+                    f"no head {(layer, head)} in {self.layers} layers of {self.heads} heads"
+                )
+        return pairs
+
+    def _edit(self, edit: Edit) -> dict[int, Tensor]:
+        if outside := [layer for layer in edit if not 0 <= layer < self.layers]:
+            raise FvbenchError(f"no layer {outside[0]}: layers are 0..{self.layers - 1}")
+        return {int(layer): _tensor("a vector", v, (self.hidden,)) for layer, v in edit.items()}
+
+
+def _column(targets: Ids) -> list[list[int]]:
+    return [[int(target)] for target in targets]
+
+
+def _tensor(what: str, values: Tensor | ArrayLike, shape: tuple[int, ...]) -> Tensor:
+    tensor = torch.as_tensor(values).detach().to("cpu", torch.float32)
+    if tensor.shape != shape:
+        raise FvbenchError(f"{what} for this model must have shape {shape}, not {(*tensor.shape,)}")
+    if not tensor.isfinite().all():
+        raise FvbenchError(f"found NaN or infinity in {what}")
+    return tensor

@@ -1,0 +1,51 @@
+"""From a checkpoint to a stock Hugging Face model."""
+
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+from fvbench.checkpoints import Checkpoint, first_line
+from fvbench.errors import FvbenchError, require_extra, unknown
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote_code: bool) -> Any:
+    if dtype not in _DTYPES:
+        raise unknown("dtype", dtype, _DTYPES)
+    if device_map is None:
+        device_map = "cuda" if torch.cuda.is_available() else "cpu"
+    if checkpoint.base:
+        require_extra("peft", "peft")
+    try:
+        if checkpoint.base:
+            from peft import PeftModel
+
+            base = load_model(checkpoint.base, dtype, device_map, trust_remote_code)
+            return PeftModel.from_pretrained(base, str(checkpoint.download())).eval()
+        return _from_pretrained(checkpoint, _DTYPES[dtype], device_map, trust_remote_code)
+    except FvbenchError:
+        raise
+    except Exception as error:  # every file format and backend raises errors of its own
+        if "trust_remote_code" in str(error):
+            raise FvbenchError(
+                f"{checkpoint.name} needs its own code to load; if you trust it, set the suite key "
+                "trust_remote_code = true (or pass --trust-remote-code to `fvbench check`)"
+            ) from error
+        raise FvbenchError(f"cannot load {checkpoint.name}: {first_line(error)}") from error
+
+
+def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, trust: bool) -> Any:
+    folder = checkpoint.download()
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    factory = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
+    model, report = factory.from_pretrained(
+        folder, dtype=dtype, device_map=devices, trust_remote_code=trust, output_loading_info=True
+    )
+    # Transformers would go on with random values in their place.
+    if missing := sorted(report["missing_keys"]):
+        raise FvbenchError(f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}")
+    return model.eval()

@@ -1,0 +1,107 @@
+"""Sequences laid end to end without padding, each common prefix only once."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvbench.engine.job import Ids
+
+_GATHER_COST = 12
+"""Gathering a segment's keys and values takes about as long as attending with so many rows."""
+
+
+def shared_length(first: Ids, second: Ids) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much one pass may hold, counted in rows of activations."""
+
+    rows: int
+    row_floats: int
+    heads: int
+    hidden: int
+
+    def cost(self, rows: int, sequences: int, longest: int) -> float:
+        attention = longest * (3 * self.heads * rows + 2 * self.hidden * sequences)
+        return rows + attention / self.row_floats / 2
+
+    def batches(self, sequences: Sequence[Ids], extra_rows: int) -> Iterator[list[int]]:
+        """Indices of sequences that fit together, sorted so that common prefixes are adjacent."""
+        batch: list[int] = []
+        rows = longest = 0
+        for index in sorted(range(len(sequences)), key=lambda i: tuple(sequences[i])):
+            sequence = sequences[index]
+            shared = shared_length(sequences[batch[-1]], sequence) if batch else 0
+            rows += len(sequence) - shared + extra_rows
+            longest = max(longest, len(sequence))
+            if batch and self.cost(rows, len(batch) + 1, longest) > self.rows:
+                yield batch
+                batch, rows, longest = [], len(sequence) + extra_rows, len(sequence)
+            batch.append(index)
+        if batch:
+            yield batch
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Runs of rows that attend together, padded to one size."""
+
+    rows: Tensor
+    """[segments, size]"""
+    positions: Tensor
+    """[segments, size]"""
+    keys: Tensor
+    """[segments, longest]: the row at each position of the segment's sequence."""
+    real: Tensor
+    """[rows]: where each row lies among the flattened, padded segments."""
+
+
+class Packing:
+    def __init__(self, sequences: Sequence[Ids], tail: int, device: torch.device) -> None:
+        self.device = device
+        self._paths = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
+        self._runs: list[tuple[int, int, int]] = []
+        tokens: list[int] = []
+        positions: list[int] = []
+        for index, sequence in enumerate(sequences):
+            shared = shared_length(sequences[index - 1], sequence) if index else 0
+            fresh = range(shared, len(sequence))
+            self._paths[index, :shared] = self._paths[index - 1, :shared]
+            self._paths[index, shared : len(sequence)] = np.arange(len(fresh)) + len(tokens)
+            tokens += sequence[shared:]
+            positions += fresh
+            if fresh:
+                self._runs.append((index, shared, len(sequence)))
+        self.rows = len(tokens)
+        self.tokens = torch.tensor(tokens, device=device)
+        self.positions = torch.tensor(positions, device=device)
+        self.paths = torch.from_numpy(self._paths).to(device)
+        """[sequences, longest]: the row that holds each token."""
+        lengths = torch.tensor([len(sequence) for sequence in sequences], device=device)
+        self.tail_positions = lengths[:, None] + torch.arange(-tail, 0, device=device)
+        self.tail_rows = self.paths.gather(1, self.tail_positions)
+
+    @cached_property
+    def segments(self) -> Segments:
+        lengths = [end - start for _, start, end in self._runs]
+        size = min(
+            sorted(set(lengths)),
+            key=lambda size: sum(math.ceil(n / size) for n in lengths) * (size + _GATHER_COST),
+        )
+        owners, starts, ends = np.array(
+            [(i, at, end) for i, start, end in self._runs for at in range(start, end, size)]
+        ).T
+        unclipped = starts[:, None] + np.arange(size)
+        positions = np.minimum(unclipped, ends[:, None] - 1)
+        keys = self._paths[owners]
+        real = np.flatnonzero(unclipped < ends[:, None])
+        parts = np.take_along_axis(keys, positions, 1), positions, keys, real
+        return Segments(*(torch.from_numpy(part).to(self.device) for part in parts))

@@ -1,0 +1,50 @@
+"""Log-probabilities along texts, from the model's own forward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.job import Ids
+from fvbench.engine.packing import Budget
+from fvbench.engine.selfcheck import require_finite
+
+_LOGITS_AT_ONCE = 24 << 20
+
+
+def token_logprobs(anatomy: Anatomy, texts: Sequence[Ids], budget: Budget) -> list[list[float]]:
+    """Padding goes on the right, where causal attention never looks."""
+    rows = min(budget.rows, _LOGITS_AT_ONCE // anatomy.vocabulary)
+    waiting = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
+    found: dict[int, list[float]] = {}
+    while len(found) < len(texts):
+        longest = len(texts[waiting[len(found)]])
+        batch = waiting[len(found) : len(found) + max(1, rows // longest)]
+        padded = [[*texts[i], *[0] * (longest - len(texts[i]))] for i in batch]
+        tokens = torch.tensor(padded, device=anatomy.device)
+        with anatomy.borrowed():
+            logits = anatomy.model(input_ids=tokens, use_cache=False).logits
+        for index, text_logits, text in zip(batch, logits, tokens.to(logits.device), strict=True):
+            end = len(texts[index])
+            picked = text_logits[: end - 1].float().log_softmax(-1).gather(1, text[1:end, None])
+            found[index] = require_finite(anatomy, picked)[:, 0].tolist()
+    return [found[index] for index in range(len(texts))]
+
+
+class Continuations:
+    """Several texts that grow by one token a step."""
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy = anatomy
+        self._cache: Any = None
+
+    def extend(self, tokens: Sequence[int]) -> Tensor:
+        """Append a token to each text; returns the next log-probabilities [texts, vocabulary]."""
+        anatomy = self._anatomy
+        column = torch.tensor(tokens, device=anatomy.device)[:, None]
+        with anatomy.borrowed():
+            output = anatomy.model(input_ids=column, past_key_values=self._cache, use_cache=True)
+        self._cache = output.past_key_values
+        return require_finite(anatomy, output.logits[:, -1].float().log_softmax(-1).cpu())
