@@ -37,7 +37,7 @@ class Checkpoint(NamedTuple):
         return {(task, series.variant) for series in every for task in self.rows(series)}
 
     def protocol(self, task: str, variant: str) -> dict[str, str]:
-        # Outcomes pair up by position, so the items must match whatever the protocol names.
+        # Outcomes pair up by position, so a protocol that omits their number must not hide it.
         data = self.run.results.tasks.get(task)
         items = {"test items": str(len(data.items))} if data else {}
         return items | self.run.protocols[self.model, task, variant]
@@ -67,7 +67,10 @@ def clash_notes(found: Sequence[Clash]) -> list[str]:
     tasks = defaultdict(set)
     for clash in found:
         tasks[clash.reason].add(clash.task)
-    return [f"{listed(sorted(names))}: {NOT_COMPARABLE}: {why}." for why, names in tasks.items()]
+    return [
+        f"{listed(sorted(names))}: {NOT_COMPARABLE}, because of {why}."
+        for why, names in tasks.items()
+    ]
 
 
 def _comparable(checkpoint: Checkpoint, series: Series, found: Sequence[Clash]) -> Side:
@@ -122,7 +125,8 @@ def accuracy_along(chain: Sequence[Checkpoint]) -> Table:
     rows.append(["tasks averaged", *(str(max(line.values()).tasks) for line in lines.values())])
     headers = ["checkpoint", *(series.label for series in lines)]
     title = f"Accuracy from {chain[0].label} to {chain[-1].label} ({chain[0].run.settings[0]})"
-    notes = clash_notes(clashes(chain)) or ([] if lines else ["No main variant was measured."])
+    found = [clash for clash in clashes(chain) if clash.variant in MAIN_VARIANTS]
+    notes = clash_notes(found) or ([] if lines else ["No main variant was measured."])
     return Table(title, headers, rows if lines else [], notes=notes)
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 from statistics import fmean
 
 from fvbench.report.caveats import COPY_THRESHOLD, omissions
-from fvbench.report.scores import MAIN_VARIANTS, Index, Series, mean_of, score, shared_scores
+from fvbench.report.scores import MAIN_VARIANTS, Index, Series, mean_of, score, shared_tasks
 from fvbench.report.tables import MISSING, Table, counted, listed, number, with_interval
 from fvbench.results.evidence import Side, prompted_accuracy
 from fvbench.results.records import Results
@@ -13,13 +13,14 @@ from fvbench.results.records import Results
 
 def variants(index: Index, model: str, setting: str) -> Table:
     rows = []
-    for series in index.usual_series(model, setting):
+    usual = index.usual_series(model, setting)
+    for series in sorted(usual, key=lambda series: series.variant in index.controls):
+        # The transfer matrix has these, and a long lineage would bury the other rows under them.
+        if series.variant == "transfer-across":
+            continue
         side = index.rows(model, series)
         found, prompted = score(side), prompted_accuracy(side)
-        whole = [
-            mean_of([row.whole_steered for row in task.values()] for task in side.values()),
-            mean_of([row.whole_unsteered for row in task.values()] for task in side.values()),
-        ]
+        whole = [_mean(side, "whole_steered"), _mean(side, "whole_unsteered")]
         tuned = index.rows(model, series._replace(rule="tuned"))
         rows.append(
             [
@@ -28,9 +29,9 @@ def variants(index: Index, model: str, setting: str) -> Table:
                 number(found.accuracy.value),
                 number(found.unsteered),
                 with_interval(found.delta),
-                *map(number, whole),
+                *whole,
                 number(prompted.value if prompted else None),
-                _accuracy(tuned) if tuned.keys() == side.keys() else MISSING,
+                _mean(tuned) if tuned.keys() == side.keys() else MISSING,
             ]
         )
     headers = ["variant", "tasks", "first token", "unsteered", "delta [95% interval]"]
@@ -46,14 +47,14 @@ def tasks(index: Index, model: str) -> Table:
     for task in sorted({task for name, task, _ in index.protocols if name == model}):
         copyable = record.copyable.get(task) if record else None
         flag = "⚠ " if copyable and copyable > COPY_THRESHOLD else ""
-        found = [score(side, [task]) if task in side else None for side in sides.values()]
+        alone = [{task: side[task]} if task in side else {} for side in sides.values()]
         rows.append(
             [
                 task,
                 flag + number(copyable),
-                number(next((one.unsteered for one in found if one), None)),
+                _mean(next(filter(None, alone), {}), "unsteered"),
                 number(index.ten_shot(model, [task])),
-                *(number(one.accuracy.value if one else None) for one in found),
+                *map(_mean, alone),
             ]
         )
     headers = ["task", "copying", "unsteered", "10-shot", *(series.label for series in sides)]
@@ -61,8 +62,11 @@ def tasks(index: Index, model: str) -> Table:
     return Table(f"Tasks, {index.settings[0]}", headers, rows, notes=[note])
 
 
-def _accuracy(side: Side) -> str:
-    return number(score(side).accuracy.value)
+def _mean(side: Side, outcomes: str = "steered") -> str:
+    """A cell without an interval, which is many times quicker to compute than a score."""
+    return number(
+        mean_of([getattr(row, outcomes) for row in task.values()] for task in side.values())
+    )
 
 
 def head_overlaps(index: Index) -> Table:
@@ -117,22 +121,23 @@ def transfer(index: Index, lineage: list[str]) -> Table:
     # Columns go by number: twenty model names would not fit side by side.
     labels = {model: f"{place}. {model}" for place, model in enumerate(lineage, 1)}
     headers = ["source ↓ target →", *(str(place) for place, _ in enumerate(lineage, 1))]
-    return _matrix(f"Transfer in the lineage of {lineage[0]}", headers, labels, cells)
+    title = f"Transfer of instruction FVs in the lineage of {lineage[0]} ({index.settings[0]})"
+    return _matrix(title, headers, labels, cells)
 
 
 def _matrix(
     title: str, headers: list[str], labels: dict[str, str], cells: dict[tuple[str, str], Side]
 ) -> Table:
     """A square of accuracies on the same tasks. Without rows if it would be only a diagonal."""
-    scores = shared_scores(cells)
-    if all(row == column for row, column in scores):
+    kept, names = shared_tasks(cells)
+    if all(row == column for row, column in kept):
         return Table(title, headers, [])
-    values = {cell: found.accuracy.value for cell, found in scores.items()}
+    values = {cell: _mean({task: cells[cell][task] for task in names}) for cell in kept}
     rows = [
-        [label, *(number(values.get((row, column))) for column in labels)]
+        [label, *(values.get((row, column), MISSING) for column in labels)]
         for row, label in labels.items()
     ]
-    count = counted(max(scores.values()).tasks, "task")
+    count = counted(len(names), "task")
     return Table(
         title, headers, rows, notes=[f"Mean accuracy on the {count} that all cells share."]
     )

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 
-from fvbench.report.scores import Index, score
+from fvbench.report.scores import Index
 from fvbench.report.tables import listed
+from fvbench.results.evidence import steered_accuracy
 from fvbench.results.records import Results
 from fvbench.results.rows import COLUMNS, figures
 
@@ -39,7 +40,8 @@ def benchmark_json(index: Index) -> str:
             if series.variant in index.controls:
                 continue
             rows = index.rows(model, series)
-            mean = score(rows).accuracy
+            mean = steered_accuracy(rows)
+            assert mean
             entries.append(
                 {
                     "name": f"{model} / {series.label} / {series.setting}",

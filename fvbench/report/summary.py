@@ -11,7 +11,7 @@ from fvbench.report.tables import listed, number, with_interval
 from fvbench.results.records import Results
 
 WIDTH = 100
-_LABEL_WIDTH = 44
+_LABEL_WIDTH = 42
 _MOST_OMISSIONS = 6
 
 

@@ -1,7 +1,9 @@
 """Where the heads are: the figure of finding 3, and the effect maps."""
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -10,6 +12,8 @@ from fvbench.report.scores import Index
 from fvbench.results.records import ModelRecord
 
 _PAIR = ("demo", "instruction")
+# Without its darkest ends, on which the black marks of the top heads would vanish.
+_DIVERGING = ListedColormap(colormaps["RdBu_r"](np.linspace(0.14, 0.86, 255)))
 
 
 def overlap(index: Index) -> Figure | None:
@@ -85,7 +89,7 @@ def effect_maps(index: Index, model: str) -> Figure | None:
         effects = np.array(maps[name].effects)
         reach = float(np.abs(effects).max()) or 1.0
         image = axes.imshow(
-            effects.T, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none"
+            effects.T, _DIVERGING, vmin=-reach, vmax=reach, aspect="auto", interpolation="none"
         )
         figure.colorbar(image, pad=0.02, aspect=25, ticks=MaxNLocator(4, symmetric=True))
         size = min(130 / max(effects.shape), 6.5)

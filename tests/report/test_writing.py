@@ -1,0 +1,130 @@
+import subprocess
+import sys
+
+import pytest
+
+from fvbench.errors import FvbenchError
+from fvbench.report.summary import summary
+from fvbench.report.writing import STEP_SUMMARY_LIMIT, append_step_summary, write_reports
+from fvbench.results.records import Results
+from tests.report.runs import case, row, run_of
+
+REPEAT = """
+import sys
+from pathlib import Path
+from fvbench.report.writing import write_reports
+from fvbench.results.records import Results
+folder = Path(sys.argv[1])
+results = Results.load(folder)
+results.created = "later"
+results.cases.reverse()
+write_reports(results, folder)
+print(sorted({"matplotlib", "jinja2", "scipy", "torch"} & set(sys.modules)))
+"""
+
+
+def bare(*cases):
+    """Without model records, so that there are few figures to draw."""
+    return run_of(*cases).model_copy(update={"models": {}})
+
+
+def small(right=5):
+    return bare(case("m", "x", "joint", row(right)), case("m", "y", "joint", row(2)))
+
+
+def figures(folder):
+    return sorted(path.name for path in (folder / "figures").glob("[!.]*"))
+
+
+def test_a_repeat_run_draws_nothing_and_imports_nothing_heavy(tmp_path):
+    write_reports(small(), tmp_path)
+    before = (tmp_path / "report.html").stat().st_ino
+    done = subprocess.run([sys.executable, "-c", REPEAT, tmp_path], capture_output=True, text=True)
+    assert done.stdout.strip() == "[]", done.stderr
+    assert (tmp_path / "report.html").stat().st_ino == before
+    assert Results.load(tmp_path).created == "later"
+
+
+@pytest.mark.parametrize("name", ["report.html", "figures/finding-2.pdf"])
+def test_a_missing_file_is_made_again_as_it_was(tmp_path, name):
+    write_reports(small(), tmp_path)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).unlink()
+    write_reports(small(), tmp_path)
+    assert (tmp_path / name).read_bytes() == content
+
+
+def test_new_results_are_drawn(tmp_path):
+    write_reports(small(), tmp_path)
+    write_reports(small(right=9), tmp_path)
+    assert "0.55 (+0.55)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_earlier_figures_go_and_the_users_files_stay(tmp_path):
+    write_reports(small(), tmp_path)
+    assert figures(tmp_path) == ["finding-2.pdf", "finding-2.png"]
+    (tmp_path / "figures/finding-1.pdf").write_text("mine")
+    write_reports(bare(case("m", "x", "demo", left_out=["at chance"])), tmp_path)
+    assert figures(tmp_path) == ["finding-1.pdf"]
+
+
+def test_figures_of_an_interrupted_run_are_not_taken_for_current(tmp_path, monkeypatch):
+    write_reports(small(), tmp_path)
+    content = (tmp_path / "figures/finding-2.pdf").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("fvbench.report.page.page", lambda *_: 1 / 0)
+        write_reports(small(right=9), tmp_path)
+    write_reports(small(), tmp_path)
+    assert (tmp_path / "figures/finding-2.pdf").read_bytes() == content
+
+
+def heads_from_a_file():
+    results = run_of(case("m", "x", "mine", row(5, setting="shuffled", layer_rule="tuned")))
+    for heads in results.models["m"].head_maps.values():
+        heads.search, heads.effects, heads.split_half_shared = "file", [], None
+    return results
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: small().model_copy(update={"cases": [], "tasks": {}}), "Nothing"),
+        (lambda: bare(case("a", "x", "demo", error="boom"), case("b", "x", "demo")), "boom"),
+        (lambda: bare(case("a", "x", "wrong-task", row(3), control=True)), "0.30"),
+        (
+            lambda: bare(case("a", "x", "transfer", row(4, source="b")), case("b", "y", "demo")),
+            "0.40",
+        ),
+        (heads_from_a_file, "mine (tuned layer)"),
+    ],
+    ids=["empty", "errors", "control", "transfer", "head file"],
+)
+def test_a_partial_run_gets_every_report(tmp_path, make, expected):
+    results = make()
+    write_reports(results, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {
+        *("results.json", "results.csv", "leaderboard.md", "leaderboard.tex"),
+        *("benchmark.json", "report.html", "figures"),
+    }
+    assert expected in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert expected in summary(results)
+
+
+def test_a_file_in_place_of_the_figures_folder_is_one_clear_error(tmp_path):
+    (tmp_path / "figures").touch()
+    with pytest.raises(FvbenchError, match=r"cannot write .*figures"):
+        write_reports(bare(case("m", "x", "demo")), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("room", "ending"),
+    [(100_000, b"columns.\n"), (500, b"leaderboard.md has the rest.\n"), (10, b"xx")],
+)
+def test_the_step_summary_is_appended_within_its_limit(tmp_path, monkeypatch, room, ending):
+    file, earlier = tmp_path / "summary", b"x" * (STEP_SUMMARY_LIMIT - room)
+    file.write_bytes(earlier)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(file))
+    append_step_summary(small())
+    content = file.read_bytes()
+    assert content.startswith(earlier) and content.endswith(ending)
+    assert len(content) <= STEP_SUMMARY_LIMIT
