@@ -15,7 +15,11 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 _TRAINER_STATE = ("optimizer", "training_args", "trainer_state", "rng_state", "scheduler")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 _KNOWN = [
-    *(f"HuggingFaceTB/SmolLM2-{size}{end}" for size in ("135M", "360M") for end in ("", "-Instruct")),
+    *(
+        f"HuggingFaceTB/SmolLM2-{size}{end}"
+        for size in ("135M", "360M")
+        for end in ("", "-Instruct")
+    ),
     "openai-community/gpt2",
     "EleutherAI/pythia-160m",
 ]
@@ -72,20 +76,21 @@ class Checkpoint:
 
     def shape(self) -> tuple[int | None, ...]:
         """Layers, heads, hidden size and head size: what a transfer needs to be equal."""
+        layers = self._setting("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+        heads = self._setting("num_attention_heads", "n_head", "n_heads", "num_heads")
+        hidden = self._setting("hidden_size", "n_embd", "d_model")
+        head_size = self._setting("head_dim") or (hidden // heads if hidden and heads else None)
+        return layers, heads, hidden, head_size
+
+    def context(self) -> int | None:
+        return self._setting("max_position_embeddings", "n_positions", "max_seq_len")
+
+    def _setting(self, *names: str) -> int | None:
         if self.base:
-            return self.base.shape()
+            return self.base._setting(*names)
         config = _read_json(self.folder / "config.json")
         config = config.get("text_config", config)
-        layers, heads, hidden = (
-            next((config[name] for name in names if name in config), None)
-            for names in (
-                ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
-                ("num_attention_heads", "n_head", "n_heads", "num_heads"),
-                ("hidden_size", "n_embd", "d_model"),
-            )
-        )
-        head_size = config.get("head_dim") or (hidden // heads if hidden and heads else None)
-        return layers, heads, hidden, head_size
+        return next((config[name] for name in names if name in config), None)
 
     def fingerprint(self, remember: Remember = lambda _key, compute: compute()) -> str:
         """A hub commit, or a digest of a folder's weights, configuration and tokenizer."""

@@ -13,6 +13,10 @@ class LeftOut(FvbenchError):
     """The model cannot do something. The message gives the numbers; the case is skipped."""
 
 
+class Fatal(FvbenchError):
+    """Ends the whole run, not just some cases, because going on would only waste work."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> FvbenchError:
     """The error for a name that is not among the valid ones, with the nearest that is."""
     nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)

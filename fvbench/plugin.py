@@ -1,1 +1,137 @@
-"""pytest hooks."""
+"""pytest hooks. Every pytest run imports this, so it imports nothing until it meets a case."""
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from fvbench import hookspecs
+
+if TYPE_CHECKING:
+    from fvbench.results.findings import Finding
+    from fvbench.results.records import Case
+    from fvbench.session.collector import Collector
+    from fvbench.session.run import Run
+
+_RUN = pytest.StashKey["Run"]()
+_PARAMETERS = ("fv_case", "fv_finding", "fv_across_tasks")
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fvbench", "function vectors").addoption
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("--fv-model", **many, metavar="A[,B,...]", help="a model, or a lineage with its base first")
+    add("--fv-task", **many, metavar="NAME|FILE", help="a bundled task or your own file")
+    add("--fv-task-dir", **many, metavar="DIR", help="a folder of tasks or instructions")
+    add("--fv-profile", metavar="smoke|quick|paper", help="the sizes (default: quick)")
+    add("--fv-suite", type=Path, metavar="FILE", help="a TOML suite; flags override it")
+    add("--fv-set", **many, metavar="KEY=VALUE", help="set any suite key: sizes.test_items=60")
+    add("--fv-filter", metavar="auto|vllm|hf", help="what filters prompts (default: auto)")
+    add("--fv-vllm-url", metavar="URL", help="filter through a running `vllm serve`")
+    add("--fv-corpus", metavar="FILE|bundled|wikitext-103", help="where real texts come from")
+    add("--fv-top-heads", **many, metavar="PRESENTATION=FILE", help="skip the search for heads")
+    add("--fv-reports", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
+    add("--fv-cache", type=Path, metavar="DIR", help="the store (default: your cache folder)")
+    add("--fv-baseline", type=Path, metavar="FILE", help="default: baseline.json in the reports")
+    add("--fv-baseline-model", metavar="NAME", help="hold the last model against this one")
+    add("--fv-update-baseline", action="store_true", help="record this run as the baseline")
+    add("--fv-slurm", action="store_true", help="compute the stages in Slurm job arrays")
+    add("--fv-jobs", metavar="I,J", help="compute only these jobs (--fv-slurm passes it)")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """xdist's controller collects nothing, and a worker cannot show a usage error."""
+    config = session.config
+    flagged = any(arg.startswith("--fv-") for arg in config.invocation_params.args)
+    if flagged and config.pluginmanager.has_plugin("dsession"):
+        from fvbench.session.run import Run
+
+        Run(config).check_before_work()
+    config.pluginmanager.register(_Reports(config), "fvbench-reports")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    for name in _PARAMETERS:
+        if name in metafunc.fixturenames:
+            if _RUN not in metafunc.config.stash:
+                from fvbench.session.run import Run
+
+                metafunc.config.stash[_RUN] = Run(metafunc.config)
+            values = metafunc.config.stash[_RUN].parameters(name)
+            metafunc.parametrize(name, values.values(), ids=list(values), indirect=True)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if run := config.stash.get(_RUN, None):
+        run.select(items, _PARAMETERS)
+
+
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    return config.stash[_RUN].header() if _RUN in config.stash else []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    """What was measured travels on the reports, so xdist carries it to its controller."""
+    report = yield
+    if (run := item.config.stash.get(_RUN, None)) and (news := run.outbox.take()):
+        report.fvbench = news
+    return report
+
+
+class _Reports:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._collector: Collector | None = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "fvbench") and not hasattr(self._config, "workerinput"):
+            from fvbench.session.collector import Collector
+
+            self._collector = self._collector or Collector(self._config)
+            self._collector.add(vars(report).pop("fvbench"))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._collector:
+            self._collector.finish(session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._collector and self._collector.lines:
+            terminalreporter.section("fvbench")
+            terminalreporter.write_line("\n".join(self._collector.lines))
+
+
+@pytest.fixture(scope="session")
+def fv_run(request: pytest.FixtureRequest) -> Iterator["Run"]:
+    """The run, once all that the selected cases need is in the store."""
+    run = request.config.stash[_RUN]
+    try:
+        run.compute()
+    finally:
+        run.study.close()
+    yield run
+    run.study.close()
+
+
+@pytest.fixture
+def fv_case(request: pytest.FixtureRequest, fv_run: "Run") -> "Case":
+    """Each (model, task, variant) of the suite in turn, measured."""
+    return fv_run.case(request)
+
+
+@pytest.fixture
+def fv_finding(request: pytest.FixtureRequest, fv_run: "Run") -> "Finding":
+    """Each of the five findings for each model or lineage in turn, judged."""
+    return fv_run.finding(request)
+
+
+@pytest.fixture
+def fv_across_tasks(request: pytest.FixtureRequest, fv_run: "Run") -> "list[Case]":
+    """With a baseline: each model's each variant in turn, as its cases on all tasks."""
+    return fv_run.cases(request.param)

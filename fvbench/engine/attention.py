@@ -73,7 +73,9 @@ class PackedAttention:
         return output.flatten(1, 2)
 
     def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
-        return _take(key[:, : self.packing.rows], paths), _take(value[:, : self.packing.rows], paths)
+        return _take(key[:, : self.packing.rows], paths), _take(
+            value[:, : self.packing.rows], paths
+        )
 
     def _among_prompts(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
         segments, group = self.packing.segments, query.shape[2]
@@ -106,7 +108,9 @@ class PackedAttention:
         scores += [(query * key[:, :, :, i, None, None]).sum(-1, True) for i in range(tail)]
         weights = _weights(torch.cat(scores, -1), self._fork_mask(rule, query), rule)
         weights = weights.to(value.dtype)
-        attended = (weights[..., :earlier].flatten(2, 4) @ context[1]).unflatten(2, query.shape[2:5])
+        attended = (weights[..., :earlier].flatten(2, 4) @ context[1]).unflatten(
+            2, query.shape[2:5]
+        )
         for i in range(tail):
             attended.addcmul_(weights[..., earlier + i, None], value[:, :, :, i, None, None])
         return attended

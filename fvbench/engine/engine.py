@@ -16,7 +16,7 @@ from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.forking import estimate_forked, passes_its_window, run_forked
 from fvbench.engine.interventions import Intervention, Patch
-from fvbench.engine.job import Ids, Job, Output, Reader, read_greedy, read_probability, read_score
+from fvbench.engine.job import Job, Output, Reader, read_greedy, read_probability, read_score
 from fvbench.engine.loading import load_model
 from fvbench.engine.memory import is_out_of_memory, plan_budget
 from fvbench.engine.plain import run_plain
@@ -24,6 +24,7 @@ from fvbench.engine.selfcheck import require_finite, self_check
 from fvbench.engine.steering import steering
 from fvbench.engine.texts import Continuations, token_logprobs
 from fvbench.errors import FvbenchError
+from fvbench.ids import Ids
 
 T = TypeVar("T")
 Edit = Mapping[int, Tensor | ArrayLike]
@@ -45,10 +46,8 @@ class Trace(NamedTuple):
 
 
 class Greedy(NamedTuple):
-    tokens: list[Tensor]
-    """Per prompt, [edits, 1 + tokens fed]: the most likely token at each step."""
-    probability: Tensor
-    """[prompts, edits]: of the target, at the first step."""
+    tokens: list[list[list[int]]]
+    """[prompts][edits][1 + tokens fed]: the most likely token at each step."""
     residual_norms: Tensor
     """[prompts, layers]: of the unsteered block outputs at the last prompt token."""
 
@@ -126,7 +125,7 @@ class Engine:
         self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
     ) -> Tensor:
         """Like `indirect_effects`, to first order and far cheaper. Exact where it cannot fork."""
-        if not self._forks(prompts):
+        if not self.forks(prompts):
             return self.indirect_effects(prompts, targets, means)
         wanted, values = self._checked(prompts, _column(targets))[:, 0], self._means(means)
         effects = self._shrinking(
@@ -155,23 +154,19 @@ class Engine:
         values = self._run(prompts, _column(targets), interventions, read_score).values
         return Scores(values[:, :, 0, 0], values[:, :, 0, 1].long())
 
-    def greedy(
-        self, prompts: Sequence[Ids], targets: Ids, edits: Sequence[Edit], fed: Sequence[Ids]
-    ) -> Greedy:
+    def greedy(self, prompts: Sequence[Ids], edits: Sequence[Edit], fed: Sequence[Ids]) -> Greedy:
         """What steered generation picks, given that it has produced the `fed` tokens so far."""
         interventions = [Intervention(self._edit(edit)) for edit in edits]
-        tokens = [torch.empty(0)] * len(prompts)
-        probability = torch.empty(len(prompts), len(edits))
+        tokens: dict[int, list[list[int]]] = {}
         norms = torch.empty(len(prompts), self.layers)
         for length in sorted(set(map(len, fed))):
             group = [i for i, answer in enumerate(fed) if len(answer) == length]
             sequences = [[*prompts[i], *fed[i]] for i in group]
-            wanted = [[targets[i]] * (1 + length) for i in group]
-            output = self._run(sequences, wanted, interventions, read_greedy, trace=True)
-            probability[group], norms[group] = output.values[:, :, 0, 0], output.norms
-            for index, picked in zip(group, output.values[..., 1].long(), strict=True):
-                tokens[index] = picked
-        return Greedy(tokens, probability, norms)
+            unused = [[0] * (1 + length)] * len(group)
+            output = self._run(sequences, unused, interventions, read_greedy, trace=True)
+            tokens |= zip(group, output.values[..., 1].long().tolist(), strict=True)
+            norms[group] = output.norms
+        return Greedy([tokens[index] for index in range(len(prompts))], norms)
 
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
         """For each text, the log-probability of every token but the first."""
@@ -195,14 +190,18 @@ class Engine:
     ) -> Output:
         job = Job(sequences, self._checked(sequences, targets), interventions, read, trace)
         output = Output.empty(self.anatomy, job, 1 if read is read_probability else 2)
-        executor = run_forked if self._forks(sequences) else run_plain
+        executor = run_forked if self.forks(sequences) else run_plain
         self._shrinking(lambda: executor(self.anatomy, job, self.budget, output))
         for result in (output.values, output.heads):
             require_finite(self.anatomy, result)
         return output
 
-    def _forks(self, sequences: Sequence[Ids]) -> bool:
+    def forks(self, sequences: Sequence[Ids]) -> bool:
         return all(len(sequence) <= self._forkable_length for sequence in sequences)
+
+    def device_name(self) -> str:
+        device = self.anatomy.device
+        return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
     def _longest_forkable(self) -> float:
         if self.executor == "plain":

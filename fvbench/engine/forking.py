@@ -13,8 +13,9 @@ from fvbench.engine import attention
 from fvbench.engine.anatomy import Anatomy, hidden_of, with_hidden
 from fvbench.engine.attention import PackedAttention
 from fvbench.engine.interventions import Plan
-from fvbench.engine.job import Ids, Job, Output, read_probability
+from fvbench.engine.job import Job, Output, read_probability
 from fvbench.engine.packing import Budget, Packing
+from fvbench.ids import Ids
 
 _LOGITS_AT_ONCE = 7 << 20
 """On a CPU, larger blocks leave the cache and are mapped afresh from the system each time."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.interventions import Intervention
+from fvbench.ids import Ids
 
-Ids = Sequence[int]
 Reader = Callable[[Tensor, Tensor], Tensor]
 """From float32 logits [rows, vocabulary] and targets [rows] to a few numbers per row."""
 
@@ -68,6 +68,6 @@ def read_score(logits: Tensor, targets: Tensor) -> Tensor:
     return torch.cat([read_probability(logits, targets), rank], 1)
 
 
-def read_greedy(logits: Tensor, targets: Tensor) -> Tensor:
-    """The target's probability and the most likely token."""
-    return torch.cat([read_probability(logits, targets), logits.max(-1).indices[:, None]], 1)
+def read_greedy(logits: Tensor, _targets: Tensor) -> Tensor:
+    """The largest logit, which shows any overflow, and its token."""
+    return torch.stack(logits.max(-1), 1)

@@ -23,4 +23,6 @@ def plan_budget(anatomy: Anatomy, memory_mb: int | None) -> Budget:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch's CPU allocator raises a bare RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
+        error
+    )

@@ -9,15 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvbench.engine.job import Ids
+from fvbench.ids import Ids, shared_length
 
 _GATHER_COST = 12
 """Gathering a segment's keys and values takes about as long as attending with so many rows."""
-
-
-def shared_length(first: Ids, second: Ids) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from fvbench.engine.anatomy import Anatomy
-from fvbench.engine.job import Ids
 from fvbench.engine.packing import Budget
 from fvbench.engine.selfcheck import require_finite
+from fvbench.ids import Ids
 
 _LOGITS_AT_ONCE = 24 << 20
 

@@ -19,10 +19,11 @@ class OfflineFilter:
         dtype: str,
         engine_args: Mapping[str, Any],
         trust_remote_code: bool = False,
+        tokenizer: str | None = None,
     ) -> None:
         fixed = {
             "model": path,
-            "tokenizer": path,
+            "tokenizer": tokenizer or path,
             "dtype": dtype,
             "trust_remote_code": trust_remote_code,
         }

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from fvbench.errors import FvbenchError
 from fvbench.files import write_atomically
+from fvbench.results.loading import load_record
 
 Head = tuple[int, int]
 Bits = Annotated[str, Field(pattern=r"^[01]+$")]
@@ -170,15 +170,4 @@ class Results(Record):
     def load(cls, path: Path) -> "Results":
         """Read a results.json, or the one in a reports folder."""
         file = path / "results.json" if path.is_dir() else path
-        try:
-            return cls.model_validate_json(file.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise FvbenchError(f"cannot read {file}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise FvbenchError(f"{file} is not UTF-8 text") from error
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"])) or "content"
-            raise FvbenchError(
-                f"{file} is not a results file of format 1: {place}: {problem['msg']}"
-            ) from error
+        return load_record(cls, file, "a results file of format 1")

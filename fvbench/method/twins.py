@@ -1,0 +1,101 @@
+"""Step 3: uninformative prompts, each the twin of one on which the model succeeded."""
+
+import itertools
+import random
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fvbench.errors import LeftOut
+from fvbench.ids import shared_length
+from fvbench.method.equiprobable import equiprobable
+from fvbench.method.matching import Matches
+from fvbench.method.presentations import Presentation, Trial
+from fvbench.prompts import Prompt, Tokenizer, stands_in
+from fvbench.store import Stored
+
+if TYPE_CHECKING:
+    from fvbench.engine.engine import Engine
+
+
+class Twins(Stored):
+    prompts: list[Prompt]
+    stand_ins: dict[str, dict[str, list[str]]]
+    """By instruction, then by kind: the texts that took its place."""
+
+
+class StandIn(NamedTuple):
+    instruction: str
+    text: str
+    tokens: Sequence[int] = ()
+    """For drawn tokens, which their text would not tokenize back to."""
+
+
+def deal_stand_ins(
+    engine: "Engine", tokenizer: Tokenizer, best: list[str], matches: Matches, count: int, seed: int
+) -> dict[str, list[StandIn]]:
+    """`count` of each of the three kinds, dealt out to the best instructions in turn."""
+    turns = [divmod(index, len(best)) for index in range(count)]
+    texts = [best[which] for _, which in turns]
+    drawn = zip(texts, equiprobable(engine, tokenizer, texts, seed), strict=True)
+    kinds = {"equiprobable": [StandIn(text, tokenizer.decode(ids), ids) for text, ids in drawn]}
+    for kind, nearest in matches.nearest.items():
+        kinds[kind] = [
+            StandIn(best[which], nearest[which][turn % len(nearest[which])])
+            for turn, which in turns
+        ]
+    return kinds
+
+
+def shuffled_twins(
+    presentation: Presentation,
+    tokenizer: Tokenizer,
+    successes: Sequence[Trial],
+    count: int,
+    rng: random.Random,
+) -> Twins:
+    """Trials whose labels hold the answer come last: tasks with few labels may have no others."""
+    ordered = sorted(successes, key=_labels_reveal)
+    chosen = itertools.islice(itertools.cycle(ordered), count)
+    trials = [presentation.uninformative(trial, rng) for trial in chosen]
+    return Twins(prompts=presentation.prompts(trials, tokenizer), stand_ins={})
+
+
+def instruction_twins(
+    presentation: Presentation,
+    tokenizer: Tokenizer,
+    successes: Sequence[Trial],
+    kinds: Mapping[str, Sequence[StandIn]],
+    rng: random.Random,
+) -> Twins:
+    prompts: list[Prompt] = []
+    texts: dict[str, dict[str, list[str]]] = {}
+    waiting = sorted(successes, key=_labels_reveal)
+    for kind, stand_ins in kinds.items():
+        for stand_in in stand_ins:
+            usable = [t for t in waiting if not stands_in(t.query.output, stand_in.text)]
+            if not usable:
+                continue
+            trial = next((t for t in usable if t.instruction == stand_in.instruction), usable[0])
+            waiting.sort(key=lambda other: other.query == trial.query)
+            twin = presentation.uninformative(trial, rng)
+            prompts.append(_replaced(presentation, tokenizer, twin, stand_in))
+            texts.setdefault(stand_in.instruction, {}).setdefault(kind, []).append(stand_in.text)
+    if len(prompts) < 2:
+        raise LeftOut("every uninformative text holds the answers to its queries")
+    return Twins(prompts=prompts, stand_ins=texts)
+
+
+def _labels_reveal(trial: Trial) -> bool:
+    return any(stands_in(trial.query.output, " ".join(pair)) for pair in trial.demonstrations)
+
+
+def _replaced(
+    presentation: Presentation, tokenizer: Tokenizer, trial: Trial, stand_in: StandIn
+) -> Prompt:
+    if not stand_in.tokens:
+        return presentation.prompts([trial._replace(instruction=stand_in.text)], tokenizer)[0]
+    # Where two one-letter instructions make the prompts differ is where the tokens belong.
+    one, other = presentation.prompts([trial._replace(instruction=t) for t in "xy"], tokenizer)
+    before = shared_length(one.ids, other.ids)
+    after = shared_length(one.ids[::-1], other.ids[::-1])
+    return Prompt([*one.ids[:before], *stand_in.tokens, *one.ids[-after:]], one.answer)

@@ -1,0 +1,113 @@
+"""From text to token ids, and from an answer to its target token."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fvbench.checkpoints import Checkpoint, first_line
+from fvbench.errors import FvbenchError, LeftOut
+
+MAX_PROMPT_TOKENS = 4096
+_TEMPLATE_DATE = date(2025, 1, 1)
+"""Some chat templates print today's date, which would change the results from day to day."""
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    answer: list[int]
+
+    @property
+    def target(self) -> int:
+        return self.answer[0]
+
+
+class Tokenizer:
+    """A Hugging Face tokenizer, held to the method's rules."""
+
+    def __init__(self, tokenizer: Any, context: int | None = None) -> None:
+        self.hf = tokenizer
+        self.bos: list[int] = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+        self.longest = min(context or MAX_PROMPT_TOKENS, MAX_PROMPT_TOKENS)
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, trust_remote_code: bool = False) -> "Tokenizer":
+        from transformers import AutoTokenizer
+
+        folder = checkpoint.tokenizer_folder()
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        except Exception as error:  # every tokenizer backend raises errors of its own
+            message = f"cannot load the tokenizer of {checkpoint.name}: {first_line(error)}"
+            raise FvbenchError(message) from error
+        return cls(tokenizer, checkpoint.context())
+
+    def pieces(self, texts: Sequence[str], markup: bool = False) -> list[list[int]]:
+        """Ids without BOS. Unless the text is `markup`, `<s>` and the like in it stay text."""
+        if not texts:
+            return []
+        options = {"add_special_tokens": False, "split_special_tokens": not markup}
+        return list(self.hf(list(texts), verbose=False, **options)["input_ids"])
+
+    def encode(self, texts: Sequence[str], markup: bool = False) -> list[list[int]]:
+        """Exactly one BOS leads, where the tokenizer has one."""
+        return [
+            ids if ids[:1] == self.bos else self.bos + ids for ids in self.pieces(texts, markup)
+        ]
+
+    def prompts(self, asked: Sequence[tuple[str, str]], markup: bool = False) -> list[Prompt]:
+        """For each text and answer, the two tokenized together and cut where the answer begins."""
+        alone = self.encode([text for text, _ in asked], markup)
+        together = self.encode([f"{text} {answer}" for text, answer in asked], markup)
+        return [self._cut(*parts) for parts in zip(asked, alone, together, strict=True)]
+
+    def _cut(self, asked: tuple[str, str], alone: list[int], together: list[int]) -> Prompt:
+        end, where = len(alone), f"the prompt ending {asked[0][-40:]!r}"
+        if len(together) > self.longest:
+            raise LeftOut(
+                f"{where} has {len(together)} tokens with its answer; the limit is {self.longest}"
+            )
+        if together[:end] != alone:
+            raise LeftOut(f"one token spans the end of {where} and the answer {asked[1]!r}")
+        while end < len(together) and not self.decode(together[end : end + 1]).strip():
+            end += 1  # a model is never right for predicting a space
+        if end == len(together) or together[end] == self.hf.unk_token_id:
+            raise LeftOut(f"the tokenizer has no token for the answer {asked[1]!r}")
+        return Prompt(together[:end], together[end:])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.hf.decode(list(ids), clean_up_tokenization_spaces=False))
+
+    def chat(self, message: str) -> str:
+        """The model's own template around a user's message, up to the start of its reply."""
+        if not self.hf.chat_template:
+            raise LeftOut("the model has no chat template")
+        if special := next((t for t in self.hf.all_special_tokens if t in message), None):
+            raise LeftOut(f"the text holds {special!r}, which a chat template would read as markup")
+        text = self.hf.apply_chat_template(
+            [{"role": "user", "content": message}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            strftime_now=_TEMPLATE_DATE.strftime,
+        )
+        return str(text)
+
+    @cached_property
+    def lead(self) -> list[int]:
+        """What a text is scored after, since its first token needs a distribution too."""
+        eos = self.hf.eos_token_id
+        return self.bos or (self.pieces(["\n"])[0] if eos is None else [eos])
+
+    @cached_property
+    def ordinary_ids(self) -> list[int]:
+        """The vocabulary without special and added tokens."""
+        reserved = {*self.hf.all_special_ids, *self.hf.get_added_vocab().values()}
+        return sorted(set(self.hf.get_vocab().values()) - reserved)
+
+
+def stands_in(answer: str, text: str) -> bool:
+    """Whether the answer stands in the text as a word, in any case."""
+    answer, text = answer.casefold(), text.casefold()
+    return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))

@@ -1,0 +1,194 @@
+"""One pytest session's study: its parameters, its work and the outcome of each test."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import pytest
+
+from fvbench.errors import Fatal, FvbenchError, require_extra
+from fvbench.results.findings import FINDINGS, Finding, judge
+from fvbench.results.gate import Gate, Verdict
+from fvbench.results.records import Case
+from fvbench.session.options import design_of, folder, gate_of
+from fvbench.session.outbox import Outbox
+from fvbench.session.progress import progress
+from fvbench.session.properties import case_properties, finding_properties, publish
+from fvbench.session.slurm import run_on_slurm
+from fvbench.session.workers import claim_share
+from fvbench.store import Store
+from fvbench.study.design import CaseId, Design
+from fvbench.study.resident import filter_name
+from fvbench.study.study import Study
+
+
+class Parameter(NamedTuple):
+    """What one test needs measured."""
+
+    cases: Sequence[CaseId]
+    finding: int = 0
+    models: Sequence[str] = ()
+
+
+class Run:
+    study: Study
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._option = config, config.option
+        self._error: pytest.UsageError | None = None
+        self._header: list[str] = []
+        self.outbox = Outbox()
+
+    @cached_property
+    def design(self) -> Design:
+        return design_of(self._config)
+
+    @cached_property
+    def _gate(self) -> tuple[Gate | None, str]:
+        return gate_of(self._config, self.design)
+
+    def parameters(self, fixture: str) -> Mapping[str, Parameter]:
+        """By test id. An error waits for `select`, where pytest shows it as one line."""
+        try:
+            with _as_usage_error():
+                return self._parameters(fixture)
+        except pytest.UsageError as error:
+            self._error = error
+            return {}
+
+    def select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
+        if self._error:
+            raise self._error
+        given = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
+        ours = {item: p[name] for item, p in given.items() for name in fixtures if name in p}
+        # pytest would show a test without parameters, such as the gate's without a baseline.
+        items[:] = [i for i in items if i not in ours or isinstance(ours[i], Parameter)]
+        selected = [case for p in ours.values() if isinstance(p, Parameter) for case in p.cases]
+        cache_folder = self._option.fv_cache and folder(self._config, self._option.fv_cache)
+        self.study = Study(self.design, Store(cache_folder), selected)
+        if selected and not self._option.collectonly:
+            self.check_before_work()
+
+    def check_before_work(self) -> None:
+        with _as_usage_error():
+            design, suite = self.design, self.design.suite
+            filters = {filter_name(suite, each) for each in design.checkpoints.values()}
+            self._header = [
+                f"fvbench: profile {suite.profile}, filter {' and '.join(sorted(filters))}, "
+                f"{suite.dtype}, corpus {suite.corpus}, seed {suite.seed}",
+                f"baseline: {self._gate[1]}",
+            ]
+            if self._option.fv_slurm:
+                require_extra("submitit", "slurm")
+                if getattr(self._option, "numprocesses", None):
+                    raise FvbenchError("use either --fv-slurm or -n")
+            reports = folder(self._config, self._option.fv_reports)
+            try:
+                reports.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=reports).close()
+            except OSError as error:
+                raise FvbenchError(f"cannot write to {reports}: {error.strerror}") from error
+
+    def header(self) -> list[str]:
+        return self._header
+
+    def compute(self) -> None:
+        worker = getattr(self._config, "workerinput", None)
+        index = int(worker["workerid"].removeprefix("gw")) if worker else 0
+        if worker:
+            claim_share(index, worker["workercount"])
+        jobs, invocation = self.study.jobs(), self._config.invocation_params
+        if self._option.fv_jobs:
+            jobs = [jobs[int(number)] for number in self._option.fv_jobs.split(",")]
+        with _ending_on_fatal(), self._uncaptured(), progress(jobs, self.design, not index) as tell:
+            if self._option.fv_slurm and not self._option.fv_jobs:
+                run_on_slurm(self.study, invocation.dir, invocation.args, tell)
+            else:
+                self.study.run(jobs, tell)
+        if self._option.fv_jobs:
+            failures = self.study.failures(jobs[0].model)
+            pytest.exit("\n".join(failures) or "the jobs are done", returncode=int(bool(failures)))
+
+    def cases(self, parameter: Parameter) -> list[Case]:
+        with _ending_on_fatal():
+            self.outbox.add_cases(self.study, parameter.cases)
+        return [self.study.case(case) for case in parameter.cases]
+
+    def case(self, request: pytest.FixtureRequest) -> Case:
+        (case,) = self.cases(request.param)
+        publish(request, case_properties(case))
+        return case
+
+    def finding(self, request: pytest.FixtureRequest) -> Finding:
+        parameter: Parameter = request.param
+        self.cases(parameter)
+        finding = judge(self.study.results(parameter.models), parameter.finding, parameter.models)
+        publish(request, finding_properties(finding))
+        return finding
+
+    def verify(self, case: Case) -> None:
+        """Fail a case that broke or regressed; skip one that the model cannot do."""
+        if case.error:
+            pytest.fail(case.error, pytrace=False)
+        if gate := self._gate[0]:
+            self._enforce(gate.check(case, self.design.items[case.task].test))
+        if not case.measurements:
+            pytest.skip(f"{self.design.label(case.model)}, {case.task}: {'; '.join(case.left_out)}")
+
+    def verify_across_tasks(self, cases: Sequence[Case]) -> None:
+        """Fail a variant that dropped over all tasks, by too little to show on any one."""
+        if gate := self._gate[0]:
+            verdict = gate.check_variant(cases)
+            self._enforce(verdict)
+            if verdict.status == "no baseline":
+                pytest.skip(verdict.message)
+
+    def _enforce(self, verdict: Verdict) -> None:
+        self.outbox.add_verdict(verdict.status)
+        if verdict.status == "regressed":
+            pytest.fail(verdict.message, pytrace=False)
+        if verdict.status == "not comparable":
+            pytest.skip(f"not comparable: {verdict.message}")
+
+    def _parameters(self, fixture: str) -> dict[str, Parameter]:
+        design, cases = self.design, self.design.cases()
+        label = cache(design.label)
+        if fixture == "fv_case":
+            return {f"{label(c.model)}-{c.task}-{c.variant}": Parameter([c]) for c in cases}
+        if fixture == "fv_across_tasks":
+            grouped: dict[str, list[CaseId]] = {}
+            for case in cases if self._gate[0] else ():
+                if not design.variants[case.variant].control:
+                    grouped.setdefault(f"{label(case.model)}-{case.variant}", []).append(case)
+            return {name: Parameter(group) for name, group in grouped.items()}
+        alone = [[name] for name in design.suite.model_names]
+        lineages = [lineage for lineage in design.suite.models if len(lineage) > 1]
+        return {
+            f"{','.join(map(label, models))}-finding{claim.number}": Parameter(
+                [case for case in cases if case.model in models], claim.number, models
+            )
+            for claim in FINDINGS
+            for models in (alone if claim.scope == "model" else lineages)
+        }
+
+    def _uncaptured(self) -> contextlib.AbstractContextManager[None]:
+        capture = self._config.pluginmanager.getplugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except FvbenchError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _ending_on_fatal() -> Iterator[None]:
+    try:
+        yield
+    except Fatal as error:
+        pytest.exit(str(error), returncode=pytest.ExitCode.INTERRUPTED)

@@ -1,0 +1,1 @@
+"""A suite's stages in order, through the store."""

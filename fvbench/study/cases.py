@@ -1,0 +1,162 @@
+"""From variants to recipes, and from recipes to measured cases."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fvbench.errors import Fatal, FvbenchError, LeftOut
+from fvbench.hashing import seeded
+from fvbench.method.evaluation import Evaluation, Measured, bits
+from fvbench.method.means import Means
+from fvbench.method.placements import Ingredient, Recipe
+from fvbench.method.variants import Part, Variant
+from fvbench.results.records import Case
+from fvbench.study.localization import Localization
+from fvbench.study.stages import Source, Stages
+
+_EVALUATION_SIZES = (
+    *("shots", "heads", "layer_step", "tuned_heads", "tuned_scales"),
+    *("swept_settings", "whole_answer_settings"),
+)
+
+
+class Slot(NamedTuple):
+    """A group of a case's measurements: one source model and instruction length."""
+
+    variant: Variant
+    source: str
+    length: str
+
+
+class Cases:
+    """One model's cases. `models` gives any model's stages, which transfer needs."""
+
+    def __init__(self, stages: Stages, models: Callable[[str], "Cases"]) -> None:
+        self.stages, self.localization = stages, Localization(stages)
+        self._models, self._design = models, stages.design
+        self._suite, self._name = stages.design.suite, stages.subject.name
+
+    def measure(self, task: str, variants: Sequence[str]) -> None:
+        """Store what these variants lack. They share their passes over the prompts."""
+        recipes: dict[str, Recipe] = {}
+        for slot in (slot for name in variants for slot in self._slots(name)):
+            with only_if_possible():
+                recipe = self.recipe(task, slot)
+                recipes[self._key(task, recipe)] = recipe
+        self._measure(task, recipes)
+
+    def case(self, task: str, name: str) -> Case:
+        variant, protocol = self._design.variants[name], self._design.protocol(task, name)
+        case = Case(
+            model=self._name, task=task, variant=name, control=variant.control, protocol=protocol
+        )
+        for slot in self._slots(name):
+            source = slot.source if variant.transfer else ""
+            try:
+                rows = self.measured(task, slot).measurements
+                notes = {"source": source, "prompted": self._prompted(task, slot)}
+                case.measurements += [row.model_copy(update=notes) for row in rows]
+            except LeftOut as reason:
+                text = f"from {source}: {reason}" if source else str(reason)
+                case.left_out = list(dict.fromkeys([*case.left_out, text]))
+            except Fatal:
+                raise
+            except FvbenchError as error:
+                case.error = str(error)
+        return case
+
+    def measured(self, task: str, slot: Slot) -> Measured:
+        recipe = self.recipe(task, slot)
+        key = self._key(task, recipe)
+        return self._measure(task, {key: recipe})[key]
+
+    def recipe(self, task: str, slot: Slot) -> Recipe:
+        owner, sizes = self._models(slot.source), self._suite.sizes
+        count = max(sizes.tuned_heads) if slot.variant.tuned else sizes.heads
+        ingredients = tuple(
+            Ingredient(owner._means(task, part, slot.length), owner.localization.heads(part, count))
+            for part in slot.variant.parts
+        )
+        seed = seeded(self._suite.seed, task, slot.variant.name).getrandbits(63)
+        return Recipe(slot.variant, ingredients, seed, slot.length)
+
+    def _slots(self, name: str) -> list[Slot]:
+        variant = self._design.variants[name]
+        shown = [self._design.presentations[part.means] for part in variant.parts]
+        lengths = max((presentation.lengths for presentation in shown), key=len)
+        sources = self._design.sources(self._name, variant)
+        return [Slot(variant, source, length) for source in sources for length in lengths]
+
+    def _source(self, task: str, part: Part, length: str) -> Source:
+        instructed = self._design.presentations[part.means].instructed
+        return Source(task, part.means, length if instructed else "")
+
+    def _means(self, task: str, part: Part, length: str) -> Means:
+        source = self._source(task, part, length)
+        try:
+            own = self.stages.means(source)
+        except LeftOut as reason:
+            raise LeftOut(f"{' '.join(source[1:]).strip()}: {reason}") from None
+        if part.task == "own":
+            return own
+        names = list(self._design.tasks)
+        place = names.index(task)
+        for other in [*names[place + 1 :], *names[:place]]:
+            with contextlib.suppress(LeftOut):
+                return self.stages.means(source._replace(task=other))
+        raise LeftOut(f"no other task of the suite has {part.means} means")
+
+    def _prompted(self, task: str, slot: Slot) -> str | None:
+        sources = {self._source(task, part, slot.length) for part in slot.variant.parts}
+        try:
+            right = [self.stages.prompted(source).right for source in sources]
+        except LeftOut:
+            return None
+        return bits("0" not in item for item in zip(*right, strict=True))
+
+    def _key(self, task: str, recipe: Recipe) -> str:
+        suite = self._suite
+        return self.stages.key(
+            "measured",
+            self._design.item_keys[task],
+            dataclasses.asdict(recipe.variant),
+            [(means.fingerprint, heads) for means, heads in recipe.ingredients],
+            (recipe.seed, recipe.length, suite.settings, suite.layer_rules),
+            [getattr(suite.sizes, name) for name in _EVALUATION_SIZES],
+        )
+
+    def _measure(self, task: str, recipes: dict[str, Recipe]) -> dict[str, Measured]:
+        store, subject = self.stages.store, self.stages.subject
+        self.stages.tokens(task)
+
+        def stored() -> dict[str, Measured]:
+            return {key: found for key in recipes if (found := store.read(key, Measured))}
+
+        def compute() -> dict[str, Measured]:
+            found = stored()
+            if missing := [key for key in recipes if key not in found]:
+                items = self._design.items[task]
+                evaluation = Evaluation(subject.engine(), subject.tokenizer(), items, self._suite)
+                measured = evaluation.measure([recipes[key] for key in missing])
+                for key, outcome in zip(missing, measured, strict=True):
+                    store.write(key, outcome, subject.name)
+                    found[key] = outcome
+            return found
+
+        if len(found := stored()) == len(recipes):
+            return found
+        lock = self.stages.key("measured", self._design.item_keys[task])
+        with store.locked(lock):
+            return self.stages.attempt(lock, compute)
+
+
+@contextlib.contextmanager
+def only_if_possible() -> Iterator[None]:
+    """Work done ahead may fail or be left out; the cases that need it will say so."""
+    try:
+        yield
+    except Fatal:
+        raise
+    except FvbenchError:
+        pass

@@ -1,0 +1,182 @@
+"""What a suite asks for, with every name checked. Loads nothing heavy."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fvbench.checkpoints import Checkpoint, resolve
+from fvbench.errors import Fatal, FvbenchError, unknown
+from fvbench.hashing import digest
+from fvbench.method.items import partition
+from fvbench.method.presentations import PRESENTATIONS, Presentation
+from fvbench.method.variants import Variant, variants_of
+from fvbench.suite import Suite
+from fvbench.tasks.corpus import corpus_fingerprint, read_corpus
+from fvbench.tasks.library import Library
+from fvbench.tasks.task import Task
+from fvbench.tasks.top_heads import read_top_heads
+
+
+class CaseId(NamedTuple):
+    model: str
+    task: str
+    variant: str
+
+
+class Design:
+    """`presentations` and `variants` are a user's own, and always take part."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        presentations: Sequence[Presentation] = (),
+        variants: Sequence[Variant] = (),
+    ) -> None:
+        self.suite = suite
+        self.library = Library(suite.task_dirs)
+        self.tasks = self._load_tasks()
+        self.items = {name: partition(task, suite.sizes) for name, task in self.tasks.items()}
+        self.item_keys = {n: digest(t.fingerprint, self.items[n]) for n, t in self.tasks.items()}
+        self.presentations = self._choose_presentations(presentations)
+        self.variants = self._choose_variants(variants)
+        self.top_heads = {name: read_top_heads(file) for name, file in suite.top_heads.items()}
+        for name in self.top_heads.keys() - self.presentations:
+            raise unknown("presentation in top_heads", name, self.presentations)
+        self.corpus = corpus_fingerprint(suite.corpus)
+
+    def cases(self) -> list[CaseId]:
+        return [
+            CaseId(model, task, name)
+            for model in self.suite.model_names
+            for task in self.tasks
+            for name, variant in self.variants.items()
+            if self.sources(model, variant)
+        ]
+
+    def sources(self, model: str, variant: Variant) -> list[str]:
+        """The models whose vectors this variant adds to `model`."""
+        if not variant.transfer:
+            return [model]
+        lineages = [
+            lineage
+            for lineage in self.suite.models
+            if model in lineage and (lineage[0] == model) == (variant.transfer == "to-base")
+        ]
+        return list(dict.fromkeys(name for line in lineages for name in line if name != model))
+
+    def label(self, model: str) -> str:
+        """As much of the end of a model's name as tells it from the suite's others."""
+        others = [Path(name).parts for name in self.suite.model_names if name != model]
+        parts = Path(model).parts
+        for count in range(1, len(parts)):
+            if all(other[-count:] != parts[-count:] for other in others):
+                return "/".join(parts[-count:])
+        return model
+
+    @cached_property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """Asks the hub for commits and configurations, so collection alone does not use it."""
+        found = {name: resolve(name) for name in self.suite.model_names}
+        for model, checkpoint in found.items():
+            self._check_top_heads(checkpoint)
+            sources = {name for v in self.variants.values() for name in self.sources(model, v)}
+            for source in sorted(sources):
+                if found[source].shape() != checkpoint.shape():
+                    raise FvbenchError(
+                        f"cannot transfer between {model} and {source}: their layers, heads, hidden "
+                        f"size and head size are {checkpoint.shape()} and {found[source].shape()}; "
+                        "give each its own --fv-model"
+                    )
+        return found
+
+    def protocol(self, task: str, variant: str) -> dict[str, str]:
+        """All that a case's numbers depend on, but for the weights and the code."""
+        suite, row = self.suite, self.variants[variant]
+        return {
+            "data": self.tasks[task].fingerprint,
+            "tasks and instructions of the suite": self._suite_data,
+            "corpus": self.corpus,
+            "variant": digest(dataclasses.asdict(row)),
+            "presentations": digest([self.presentation_keys[n] for n in sorted(row.presentations)]),
+            "top_heads": digest(self.top_heads),
+            "settings": ", ".join(sorted(suite.settings)),
+            "layer_rules": ", ".join(sorted(suite.layer_rules)),
+            "seed": str(suite.seed),
+            "dtype": suite.dtype,
+            **{f"sizes.{name}": str(value) for name, value in suite.sizes},
+        }
+
+    @cached_property
+    def presentation_keys(self) -> dict[str, str]:
+        return {name: each.fingerprint() for name, each in self.presentations.items()}
+
+    @cached_property
+    def corpus_lines(self) -> list[str]:
+        try:
+            return read_corpus(self.suite.corpus)
+        except FvbenchError as error:
+            raise Fatal(str(error)) from error
+
+    @cached_property
+    def other_instructions(self) -> dict[str, list[str]]:
+        return {name: self.library.other_instructions(task) for name, task in self.tasks.items()}
+
+    @cached_property
+    def _suite_data(self) -> str:
+        """Heads are chosen over all tasks, so every task bears on every case."""
+        data = [
+            (t.name, t.fingerprint, t.chance, dict(t.instructions)) for t in self.tasks.values()
+        ]
+        return digest(data, self.other_instructions)
+
+    def _load_tasks(self) -> dict[str, Task]:
+        names = self.suite.tasks or self.library.folder_names() or self.library.names()
+        tasks: dict[str, Task] = {}
+        for task in map(self.library.load, names):
+            if tasks.setdefault(task.name, task).file != task.file:
+                files = f"{tasks[task.name].file} and {task.file}"
+                raise FvbenchError(f"two tasks are named {task.name!r}: {files}")
+        return dict(sorted(tasks.items()))
+
+    def _choose_presentations(self, own: Sequence[Presentation]) -> dict[str, Presentation]:
+        known = {each.name: each for each in PRESENTATIONS}
+        for each in own:
+            if each.name in (*known, Presentation.name):
+                raise FvbenchError(f"{type(each).__name__} needs a `name` of its own")
+            known[each.name] = each
+        for name in set(self.suite.presentations) - known.keys():
+            raise unknown("presentation", name, known)
+        return {name: known[name] for name in [*self.suite.presentations, *(p.name for p in own)]}
+
+    def _choose_variants(self, own: Sequence[Variant]) -> dict[str, Variant]:
+        known = {row.name: row for row in variants_of(list(self.presentations))}
+        for row in own:
+            if row.name in known or not row.parts:
+                raise FvbenchError(f"the variant {row.name!r} needs a name of its own, and a part")
+            for name in row.presentations - self.presentations.keys():
+                raise unknown(f"presentation in {row.name!r}:", name, self.presentations)
+            known[row.name] = row
+        for name in set(self.suite.variants) - known.keys():
+            raise unknown("variant", name, known)
+        return {
+            name: row
+            for name, row in known.items()
+            if name in (self.suite.variants or known)
+            and (not row.tuned or "tuned" in self.suite.layer_rules)
+        }
+
+    def _check_top_heads(self, checkpoint: Checkpoint) -> None:
+        layers, heads, *_ = checkpoint.shape()
+        for name, listed in self.top_heads.items():
+            file = self.suite.top_heads[name]
+            if len(listed) < self.suite.sizes.heads:
+                raise FvbenchError(
+                    f"{file} lists {len(listed)} heads, not {self.suite.sizes.heads}"
+                )
+            if layers and heads and any(layer >= layers or head >= heads for layer, head in listed):
+                raise FvbenchError(
+                    f"{file} is for another model: {checkpoint.name} has {layers} layers of "
+                    f"{heads} heads"
+                )

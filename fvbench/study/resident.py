@@ -1,0 +1,158 @@
+"""The one model that is in memory: as a vLLM engine or as a Hugging Face model."""
+
+import gc
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from fvbench.checkpoints import Checkpoint
+from fvbench.errors import FvbenchError, require_extra
+from fvbench.filters.base import Filter
+from fvbench.filters.hf import HfFilter
+from fvbench.prompts import Tokenizer
+from fvbench.suite import Suite
+
+if TYPE_CHECKING:
+    from fvbench.engine.engine import Engine
+
+T = TypeVar("T")
+
+_PROBE = "Q: Peru\nA: Lima\n\nQ: swift\nA: slow\n\nQ: 17 green bottles\nA: were on the wall"
+_SERVER_TOLERANCE = {"float32": 0.02, "float16": 0.2, "bfloat16": 0.6}
+"""How far rounding alone moves a token's log-probability."""
+
+
+def server_url(suite: Suite, model: str) -> str | None:
+    return suite.vllm.url.get(model) if isinstance(suite.vllm.url, dict) else suite.vllm.url
+
+
+def filter_name(suite: Suite, checkpoint: Checkpoint) -> str:
+    """Which filter serves this model: "hf", "vllm" or "vllm-server"."""
+    if suite.filter == "hf":
+        return "hf"
+    if server_url(suite, checkpoint.name):
+        return "vllm-server"
+    if suite.filter == "auto":
+        return "vllm" if importlib.util.find_spec("vllm") and not checkpoint.base else "hf"
+    require_extra("vllm", "vllm")
+    if checkpoint.base:
+        raise FvbenchError(f"{checkpoint.name} is an adapter; merge it, or use --fv-filter hf")
+    return "vllm"
+
+
+class Resident:
+    """Loads on first use, after freeing whatever was loaded. A model that failed stays failed."""
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._holder: tuple[str, str] | None = None
+        self._engine: Engine | None = None
+        self._vllm: Filter | None = None
+        self._tokenizer: tuple[str, Tokenizer] | None = None
+        self._failures: dict[str, str] = {}
+
+    def engine(self, checkpoint: Checkpoint) -> "Engine":
+        self._take(checkpoint, "hf")
+        if self._engine is None:
+            self._engine = self._guarded(checkpoint, lambda: self._load_engine(checkpoint))
+        return self._engine
+
+    def tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
+        if self._tokenizer is None or self._tokenizer[0] != checkpoint.name:
+            trust = self._suite.trust_remote_code
+            loaded = self._guarded(checkpoint, lambda: Tokenizer.load(checkpoint, trust))
+            self._tokenizer = checkpoint.name, loaded
+        return self._tokenizer[1]
+
+    def filter(self, checkpoint: Checkpoint) -> Filter:
+        if filter_name(self._suite, checkpoint) == "hf":
+            return HfFilter(lambda: self.engine(checkpoint))
+        return _VllmOnDemand(self, checkpoint)
+
+    def ask_vllm(self, checkpoint: Checkpoint, question: Callable[[Filter], T]) -> T:
+        url = server_url(self._suite, checkpoint.name)
+        self._take(checkpoint, "hf" if url else "vllm")  # a server takes no memory here
+
+        def ask() -> T:
+            if self._vllm is None:
+                self._vllm = self._connect(checkpoint, url) if url else self._start(checkpoint)
+            return question(self._vllm)
+
+        return self._guarded(checkpoint, ask)
+
+    def give_up(self, model: str, reason: str) -> None:
+        self._failures.setdefault(model, reason)
+
+    def release(self) -> None:
+        if self._vllm:
+            self._vllm.close()
+        held = self._engine is not None
+        self._holder = self._engine = self._vllm = None
+        if held:
+            gc.collect()
+            sys.modules["torch"].cuda.empty_cache()
+
+    def _take(self, checkpoint: Checkpoint, kind: str) -> None:
+        if self._holder != (checkpoint.name, kind) and checkpoint.name not in self._failures:
+            self.release()
+            self._holder = checkpoint.name, kind
+        self._guarded(checkpoint, lambda: None)
+
+    def _guarded(self, checkpoint: Checkpoint, work: Callable[[], T]) -> T:
+        if checkpoint.name in self._failures:
+            raise FvbenchError(self._failures[checkpoint.name])
+        try:
+            return work()
+        except FvbenchError as error:
+            self.give_up(checkpoint.name, str(error))
+            raise
+
+    def _load_engine(self, checkpoint: Checkpoint) -> "Engine":
+        from fvbench.engine.engine import Engine
+
+        options = {"dtype", "device_map", "trust_remote_code", "executor", "memory_mb"}
+        return Engine.load(checkpoint, **self._suite.model_dump(include=options))
+
+    def _start(self, checkpoint: Checkpoint) -> Filter:
+        from fvbench.filters.vllm_offline import OfflineFilter
+
+        suite, folder = self._suite, str(checkpoint.download())
+        tokenizer = str(checkpoint.tokenizer_folder())
+        return OfflineFilter(
+            folder, suite.dtype, suite.vllm.engine, suite.trust_remote_code, tokenizer
+        )
+
+    def _connect(self, checkpoint: Checkpoint, url: str) -> Filter:
+        """A name says nothing of revision or dtype, so the server must also score a text alike."""
+        from fvbench.filters.api import KEY_VARIABLE, public_url
+        from fvbench.filters.vllm_server import ServerFilter
+
+        names = [checkpoint.repo or checkpoint.name, str(checkpoint.folder)]
+        server = ServerFilter(url, names, os.environ.get(KEY_VARIABLE))
+        probe = self.tokenizer(checkpoint).encode([_PROBE])
+        served, own = server.token_logprobs(probe), self.engine(checkpoint).token_logprobs(probe)
+        gap = max(abs(a - b) for a, b in zip(served[0], own[0], strict=True))
+        if gap > _SERVER_TOLERANCE[self._suite.dtype]:
+            server.close()
+            raise FvbenchError(
+                f"the server at {public_url(url)} does not compute what {checkpoint.name} does in "
+                f"{self._suite.dtype} (log-probabilities differ by {gap:.2g}); "
+                "check its revision and --dtype"
+            )
+        return server
+
+
+class _VllmOnDemand:
+    def __init__(self, resident: Resident, checkpoint: Checkpoint) -> None:
+        self._resident, self._checkpoint = resident, checkpoint
+
+    def greedy(self, prompts: Sequence[Sequence[int]]) -> list[int]:
+        return self._resident.ask_vllm(self._checkpoint, lambda vllm: vllm.greedy(prompts))
+
+    def token_logprobs(self, texts: Sequence[Sequence[int]]) -> list[list[float]]:
+        return self._resident.ask_vllm(self._checkpoint, lambda vllm: vllm.token_logprobs(texts))
+
+    def close(self) -> None:
+        self._resident.release()

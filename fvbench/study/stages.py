@@ -1,0 +1,229 @@
+"""One model's stages for one task and presentation, each fetched through the store."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from fvbench.errors import Fatal, FvbenchError, LeftOut
+from fvbench.hashing import seeded
+from fvbench.method.evaluation import bits
+from fvbench.method.heads import Effects, first_effects, patched_effects
+from fvbench.method.items import demonstrated
+from fvbench.method.matching import Matcher, Matches
+from fvbench.method.means import Means, mean_outputs
+from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.successes import Judge, Successes, find_successes, fitting
+from fvbench.method.twins import Twins, deal_stand_ins, instruction_twins, shuffled_twins
+from fvbench.results.records import Head
+from fvbench.store import Busy, Store, Stored, stage_key
+from fvbench.study.design import Design
+from fvbench.study.subject import Subject, code_fingerprint
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Stored)
+
+_FILTER_SIZES = (
+    *("shots", "selection", "selection_items", "halving_start", "instructions", "common_items"),
+    *("min_successes", "mean_prompts", "max_draws"),
+)
+_MATCHING_SIZES = ("corpus_lines", "other_instructions", "text_pool", "instruction_twins")
+
+
+class Source(NamedTuple):
+    """What one set of means comes from."""
+
+    task: str
+    presentation: str
+    length: str
+
+
+class Facts(Stored):
+    layers: int
+    heads: int
+    bos_token: str | None
+    executor: str
+    device: str
+
+
+class Tokens(Stored):
+    copyable: float
+
+
+class Prompted(Stored):
+    right: str
+
+
+class Stages:
+    def __init__(self, subject: Subject, design: Design, store: Store) -> None:
+        self.subject, self.design, self.store = subject, design, store
+        self._suite, self._sizes = design.suite, design.suite.sizes
+        self.failures: dict[str, str] = {}
+
+    def key(self, stage: str, *inputs: object) -> str:
+        model = self.subject.weights, self._suite.dtype, self._suite.executor
+        return stage_key(stage, code_fingerprint(), model, self._suite.seed, inputs)
+
+    def attempt(self, key: str, work: Callable[[], T]) -> T:
+        """A stage that failed is not tried again in this run.
+
+        Only its message is kept, because a traceback would keep the model in memory.
+        """
+        if key not in self.failures:
+            try:
+                return work()
+            except (LeftOut, Busy, Fatal):
+                raise
+            except FvbenchError as error:
+                self.failures[key] = str(error)
+            except Exception:
+                self.failures[key] = f"{self.subject.name}: {traceback.format_exc()}"
+        raise FvbenchError(self.failures[key])
+
+    def sources(self, task: str, presentations: Sequence[str]) -> list[Source]:
+        known = self.design.presentations
+        return [Source(task, name, size) for name in presentations for size in known[name].lengths]
+
+    def facts(self) -> Facts:
+        def compute() -> Facts:
+            engine, bos = self.subject.engine(), self.subject.tokenizer().hf.bos_token
+            executor = engine.executor + (f" ({engine.fallback})" if engine.fallback else "")
+            shape = {"layers": engine.layers, "heads": engine.heads}
+            return Facts(**shape, bos_token=bos, executor=executor, device=engine.device_name())
+
+        return self._fetch("facts", [], Facts, compute)
+
+    def tokens(self, task: str) -> Tokens:
+        """Tokenizes every pair, so that one which cannot be scored is found before any work."""
+
+        def compute() -> Tokens:
+            tokenizer, test = self.subject.tokenizer(), self.design.items[task].test
+            pairs = self.design.tasks[task].pairs
+            for start in range(0, len(pairs), 1024):
+                Presentation().prompts(list(map(Trial, pairs[start : start + 1024])), tokenizer)
+            answers = Presentation().prompts(list(map(Trial, test)), tokenizer)
+            inputs = tokenizer.pieces([f" {pair.input}" for pair in test])
+            firsts = [next((t for t in ids if tokenizer.decode([t]).strip()), -1) for ids in inputs]
+            copied = [first == p.target for first, p in zip(firsts, answers, strict=True)]
+            return Tokens(copyable=sum(copied) / len(test))
+
+        return self._fetch("tokens", [self.design.item_keys[task]], Tokens, compute)
+
+    def successes(self, source: Source) -> Successes:
+        task = self.design.tasks[source.task]
+        texts = task.instructions.get(source.length, ())
+        if source.length and not texts:
+            raise LeftOut(f"no instructions; `fvbench instructions {task.file}` writes some")
+        self.tokens(source.task)
+
+        def compute() -> Successes:
+            if texts and source.presentation not in self.design.top_heads:
+                _ = self.design.corpus_lines  # if it cannot be had, say so before the long work
+            judge, pool = self._judge(source), self.design.items[source.task].extraction
+            usable = fitting(texts, source.length, judge.tokenizer) if texts else []
+            return find_successes(judge, usable, pool, task.chance, self._sizes, self._suite.seed)
+
+        inputs = [*self._shown(source), texts, source.length, task.chance, self.subject.filter_name]
+        return self._fetch("successes", [inputs, self._size(*_FILTER_SIZES)], Successes, compute)
+
+    def prompted(self, source: Source) -> Prompted:
+        """The test items under the presentation itself, with the best instruction if any."""
+        best = next(iter(self.successes(source).instructions), "")
+
+        def compute() -> Prompted:
+            judge, items = self._judge(source), self.design.items[source.task]
+            shots = self._sizes.shots if judge.presentation.demonstrated else 0
+            trials = demonstrated(items.test, items.extraction, shots, self._suite.seed)
+            return Prompted(right=bits(judge([t._replace(instruction=best) for t in trials])))
+
+        inputs = [*self._shown(source), best, self._sizes.shots, self.subject.filter_name]
+        return self._fetch("prompted", inputs, Prompted, compute)
+
+    def matches(self, source: Source) -> Matches:
+        best = list(self.successes(source).instructions)
+        others = self.design.other_instructions[source.task]
+        sizes = self._size(*_MATCHING_SIZES)
+        inputs = [best, others, self.design.corpus, sizes, self.subject.filter_name]
+        return self._fetch("matches", inputs, Matches, lambda: self._matcher.match(best, others))
+
+    def means(self, source: Source) -> Means:
+        successes = self.successes(source)
+
+        def compute() -> Means:
+            prompts = self._presentation(source).prompts(successes.trials, self.subject.tokenizer())
+            return mean_outputs(self.subject.engine(), prompts, self._sizes)
+
+        sizes = self._size("mean_prompts", "min_successes")
+        inputs = [successes.fingerprint, self.design.presentation_keys[source.presentation], sizes]
+        return self._fetch("means", inputs, Means, compute)
+
+    def twins(self, source: Source) -> Twins:
+        successes, means = self.successes(source), self.means(source)
+        matches = self.matches(source) if source.length else None
+        count = self._sizes.instruction_twins if matches else self._sizes.shuffled_twins
+
+        def compute() -> Twins:
+            trials = [successes.trials[index] for index in means.used]
+            given = self._presentation(source), self.subject.tokenizer(), trials
+            rng = seeded(self._suite.seed, "twins", source.presentation, source.length)
+            if matches is None:
+                return shuffled_twins(*given, count, rng)
+            best, engine = list(successes.instructions), self.subject.engine()
+            kinds = deal_stand_ins(engine, given[1], best, matches, count, self._suite.seed)
+            return instruction_twins(*given, kinds, rng)
+
+        shown = self.design.presentation_keys[source.presentation], source.length
+        inputs = [successes.fingerprint, means.used, matches and matches.fingerprint, count, shown]
+        return self._fetch("twins", inputs, Twins, compute)
+
+    def effects(self, source: Source) -> Effects:
+        """Of all heads: exact, or estimated if the search is screened."""
+        twins, means, exact = self.twins(source), self.means(source), self._sizes.search == "exact"
+        return self._fetch(
+            "effects",
+            [twins.fingerprint, means.fingerprint, exact],
+            Effects,
+            lambda: first_effects(self.subject.engine(), twins.prompts, means, exact),
+        )
+
+    def patched(self, source: Source, heads: Sequence[Head]) -> Effects:
+        """The effects with those of `heads` made exact."""
+        effects = self.effects(source)
+        if effects.exact:
+            return effects
+        twins, means = self.twins(source), self.means(source)
+        return self._fetch(
+            "patched",
+            [twins.fingerprint, means.fingerprint, effects.fingerprint, heads],
+            Effects,
+            lambda: patched_effects(self.subject.engine(), twins.prompts, means, effects, heads),
+        )
+
+    def forget_texts(self) -> None:
+        """The matcher holds a tokenizer and many scores, which only the filter's stages need."""
+        vars(self).pop("_matcher", None)
+
+    def _fetch(
+        self, stage: str, inputs: Sequence[object], kind: type[S], compute: Callable[[], S]
+    ) -> S:
+        key = self.key(stage, inputs)
+        return self.attempt(key, lambda: self.store.fetch(key, kind, compute, self.subject.name))
+
+    def _size(self, *names: str) -> list[object]:
+        return [getattr(self._sizes, name) for name in names]
+
+    def _shown(self, source: Source) -> tuple[object, ...]:
+        return self.design.item_keys[source.task], self.design.presentation_keys[
+            source.presentation
+        ]
+
+    def _presentation(self, source: Source) -> Presentation:
+        return self.design.presentations[source.presentation]
+
+    def _judge(self, source: Source) -> Judge:
+        return Judge(self._presentation(source), self.subject.tokenizer(), self.subject.filter)
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        subject, corpus = self.subject, self.design.corpus_lines
+        return Matcher(subject.tokenizer(), subject.filter, corpus, self._sizes, self._suite.seed)

@@ -1,0 +1,54 @@
+"""The model under study, as the stages see it."""
+
+import functools
+import hashlib
+import importlib.metadata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fvbench.filters.base import Filter
+from fvbench.hashing import digest
+from fvbench.prompts import Tokenizer
+
+if TYPE_CHECKING:
+    from fvbench.engine.engine import Engine
+
+_PACKAGE = Path(__file__).parent.parent
+_COMPUTING = [
+    "engine/*.py",
+    "method/*.py",
+    "filters/*.py",
+    "study/*.py",
+    "prompts.py",
+    "ids.py",
+    "hashing.py",
+]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`engine` and `tokenizer` are calls, so that a run served from the store loads neither."""
+
+    name: str
+    weights: str
+    engine: Callable[[], "Engine"]
+    tokenizer: Callable[[], Tokenizer]
+    filter: Filter
+    filter_name: str
+
+
+def version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+@functools.cache
+def code_fingerprint() -> str:
+    """The stages' version. A number that someone must remember to raise would go stale."""
+    files = sorted(file for pattern in _COMPUTING for file in _PACKAGE.glob(pattern))
+    sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return digest(sources, [version(name) for name in ("torch", "transformers", "tokenizers")])
