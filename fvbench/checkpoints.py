@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,17 +41,19 @@ class Checkpoint:
     def download(self, weights: bool = True) -> Path:
         """The folder, once it holds all that loading needs."""
         if self.repo:
-            self._fetch([*_SMALL_FILES, "*.safetensors"] if weights else _SMALL_FILES)
-            if weights and not any(self.folder.glob("*.safetensors")):
-                self._fetch(["*model*.bin"])
+            self._fetch(_SMALL_FILES, quiet=True)
+        for pattern in ("*.safetensors", "*model*.bin") if self.repo and weights else ():
+            self._fetch([pattern], quiet=any(self.folder.glob(pattern)))
+            if any(self.folder.glob(pattern)):
+                break
         return self.folder
 
-    def _fetch(self, patterns: list[str]) -> None:
+    def _fetch(self, patterns: list[str], quiet: bool) -> None:
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         try:
-            with disable_progress_bars("huggingface_hub.snapshot_download"):
+            with disable_progress_bars() if quiet else nullcontext():
                 snapshot_download(
                     self.repo,
                     revision=self.folder.name,

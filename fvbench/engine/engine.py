@@ -22,7 +22,7 @@ from fvbench.engine.memory import is_out_of_memory, plan_budget
 from fvbench.engine.plain import run_plain
 from fvbench.engine.selfcheck import require_finite, self_check
 from fvbench.engine.steering import steering
-from fvbench.engine.texts import Continuations, token_logprobs
+from fvbench.engine.texts import Continuations, decoded, token_logprobs
 from fvbench.errors import FvbenchError
 from fvbench.ids import Ids
 
@@ -172,6 +172,10 @@ class Engine:
         """For each text, the log-probability of every token but the first."""
         self._checked(texts, [[0]] * len(texts))
         return self._shrinking(lambda: token_logprobs(self.anatomy, texts, self.budget))
+
+    def decode(self, vector: Tensor | ArrayLike) -> Tensor:
+        """[vocabulary]: the probabilities if this vector were the last block's output."""
+        return decoded(self.anatomy, _tensor("a vector", vector, (self.hidden,)))
 
     def continuations(self) -> Continuations:
         return Continuations(self.anatomy)

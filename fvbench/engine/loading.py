@@ -1,10 +1,12 @@
 """From a checkpoint to a stock Hugging Face model."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.utils import logging
 
 from fvbench.checkpoints import Checkpoint, first_line
 from fvbench.errors import FvbenchError, require_extra, unknown
@@ -42,9 +44,12 @@ def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, t
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
     wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     factory = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
-    model, report = factory.from_pretrained(
-        folder, dtype=dtype, device_map=devices, trust_remote_code=trust, output_loading_info=True
-    )
+    options = {"dtype": dtype, "device_map": devices, "trust_remote_code": trust}
+    with ExitStack() as stack:
+        if logging.is_progress_bar_enabled():  # it would break up the study's own bar
+            logging.disable_progress_bar()
+            stack.callback(logging.enable_progress_bar)
+        model, report = factory.from_pretrained(folder, output_loading_info=True, **options)
     # Transformers would go on with random values in their place.
     if missing := sorted(report["missing_keys"]):
         raise FvbenchError(f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.anatomy import Anatomy, hidden_of, with_hidden
 from fvbench.engine.packing import Budget
 from fvbench.engine.selfcheck import require_finite
 from fvbench.ids import Ids
@@ -31,6 +31,18 @@ def token_logprobs(anatomy: Anatomy, texts: Sequence[Ids], budget: Budget) -> li
             picked = text_logits[: end - 1].float().log_softmax(-1).gather(1, text[1:end, None])
             found[index] = require_finite(anatomy, picked)[:, 0].tolist()
     return [found[index] for index in range(len(texts))]
+
+
+def decoded(anatomy: Anatomy, vector: Tensor) -> Tensor:
+    def replace(_block: object, _args: object, output: Any) -> Any:
+        hidden = hidden_of(output)
+        return with_hidden(output, vector.to(hidden).expand_as(hidden))
+
+    with anatomy.borrowed() as stack:
+        stack.enter_context(anatomy.blocks[-1].register_forward_hook(replace))
+        tokens = torch.zeros(1, 1, dtype=torch.long, device=anatomy.device)
+        logits = anatomy.model(input_ids=tokens, use_cache=False).logits
+    return require_finite(anatomy, logits[0, -1].float().softmax(-1).cpu())
 
 
 class Continuations:

@@ -85,9 +85,9 @@ class Design:
             for source in sorted(sources):
                 if found[source].shape() != checkpoint.shape():
                     raise FvbenchError(
-                        f"cannot transfer between {model} and {source}: their layers, heads, hidden "
-                        f"size and head size are {checkpoint.shape()} and {found[source].shape()}; "
-                        "give each its own --fv-model"
+                        f"cannot transfer between {model} and {source}: their layers, heads, "
+                        f"hidden size and head size are {checkpoint.shape()} and "
+                        f"{found[source].shape()}; give each its own --fv-model"
                     )
         return found
 

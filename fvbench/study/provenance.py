@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import platform
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -63,52 +63,62 @@ def model_record(
     cases: Cases, presentations: Sequence[str], measured: Collection[tuple[str, str]]
 ) -> ModelRecord:
     """`measured` holds the (task, variant) pairs of this run; nothing more is computed."""
-    stages, design = cases.stages, cases.stages.design
-    maps: dict[str, HeadMap] = {}
-    copyable: dict[str, float] = {}
-    for name in presentations:
+    stages, record = cases.stages, head_record(cases, presentations)
+    maps = record.head_maps
+    record.overlaps = [_overlap(stages, pair, maps) for pair in itertools.combinations(maps, 2)]
+    for task in stages.design.tasks:
         with contextlib.suppress(LeftOut):
-            maps[name] = cases.localization.record(name)
-    for task in design.tasks:
-        with contextlib.suppress(LeftOut):
-            copyable[task] = stages.tokens(task).copyable
-    return ModelRecord(
+            record.copyable[task] = stages.tokens(task).copyable
+        for source in stages.sources(task, presentations):
+            has_vector = (task, source.presentation) in measured
+            record.extractions.append(_scored_extraction(cases, source, has_vector))
+    return record
+
+
+def head_record(cases: Cases, presentations: Sequence[str]) -> ModelRecord:
+    """The model's identity and its heads."""
+    stages = cases.stages
+    record = ModelRecord(
         name=stages.subject.name,
         weights=stages.subject.weights,
-        dtype=design.suite.dtype,
+        dtype=stages.design.suite.dtype,
         filter=stages.subject.filter_name,
         **dict(stages.facts()),
-        head_maps=maps,
-        overlaps=[_overlap(stages, pair, maps) for pair in itertools.combinations(maps, 2)],
-        extractions=[
-            _extraction(cases, source, (source.task, source.presentation) in measured)
-            for task in design.tasks
-            for source in stages.sources(task, presentations)
+    )
+    for name in presentations:
+        with contextlib.suppress(LeftOut):
+            record.head_maps[name] = cases.localization.record(name)
+    return record
+
+
+def extraction(stages: Stages, source: Source, vector: Iterable[np.float32]) -> Extraction:
+    successes, means = stages.successes(source), stages.means(source)
+    twins = {} if source.presentation in stages.design.top_heads else stages.twins(source).stand_ins
+    return Extraction(
+        **source._asdict(),
+        train_accuracy=successes.accuracy,
+        prompts=len(means.used),
+        disagreements=means.disagreements,
+        instructions=[
+            Instruction(text=text, accuracy=accuracy, twins=twins.get(text, {}))
+            for text, accuracy in successes.instructions.items()
         ],
-        copyable=copyable,
+        vector=[float(str(value)) for value in vector],  # the shortest text for a float32
     )
 
 
-def _extraction(cases: Cases, source: Source, has_vector: bool) -> Extraction:
-    stages, design = cases.stages, cases.stages.design
-    record = Extraction(task=source.task, presentation=source.presentation, length=source.length)
+def _scored_extraction(cases: Cases, source: Source, has_vector: bool) -> Extraction:
+    stages = cases.stages
     try:
-        successes = stages.successes(source)
-        record.train_accuracy, record.prompted = successes.accuracy, stages.prompted(source).right
-        means = stages.means(source)
-        record.prompts, record.disagreements = len(means.used), means.disagreements
-        twins = {} if source.presentation in design.top_heads else stages.twins(source).stand_ins
-        record.instructions = [
-            Instruction(text=text, accuracy=accuracy, twins=twins.get(text, {}))
-            for text, accuracy in successes.instructions.items()
-        ]
+        vector: Iterable[np.float32] = []
         if has_vector:
-            slot = Slot(design.variants[source.presentation], stages.subject.name, source.length)
+            variant = stages.design.variants[source.presentation]
+            slot = Slot(variant, stages.subject.name, source.length)
             vector = cases.measured(source.task, slot).vector
-            record.vector = [float(str(x)) for x in vector]  # the shortest text for a float32
+        record = extraction(stages, source, vector)
+        return record.model_copy(update={"prompted": stages.prompted(source).right})
     except LeftOut as reason:
-        record.left_out = str(reason)
-    return record
+        return Extraction(**source._asdict(), left_out=str(reason))
 
 
 def _overlap(stages: Stages, pair: tuple[str, str], maps: dict[str, HeadMap]) -> HeadOverlap:

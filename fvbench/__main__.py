@@ -1,0 +1,3 @@
+from fvbench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,166 @@
+"""Function vectors in a notebook, from the same stages as the benchmark's."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+
+from fvbench.checkpoints import resolve
+from fvbench.engine.engine import Engine
+from fvbench.errors import FvbenchError, unknown
+from fvbench.filters.hf import HfFilter
+from fvbench.function_vector import FunctionVector
+from fvbench.method.placements import Steerer, third
+from fvbench.method.presentations import Presentation
+from fvbench.prompts import Tokenizer
+from fvbench.store import Store
+from fvbench.study.cases import Cases, Slot
+from fvbench.study.design import Design
+from fvbench.study.provenance import empty_results, extraction, head_record
+from fvbench.study.stages import Source, Stages
+from fvbench.study.subject import Subject
+from fvbench.suite import load_suite
+from fvbench.tasks.task import LENGTHS
+
+
+def load(model: Any, tokenizer: Any = None, **options: Any) -> "Model":
+    """A hub name or folder (`options` are `Engine.load`'s), or a loaded model and its tokenizer."""
+    if isinstance(model, str | Path):
+        checkpoint = resolve(str(model))
+        trust = options.get("trust_remote_code", False)
+        own = tokenizer or Tokenizer.load(checkpoint, trust).hf
+        return Model(Engine.load(checkpoint, **options), own, checkpoint.fingerprint())
+    if tokenizer is None:
+        raise FvbenchError("a loaded model needs its tokenizer: fvbench.load(model, tokenizer)")
+    name = model.config.name_or_path or type(model).__name__
+    return Model(Engine(model, name=name, **options), tokenizer, "loaded by the caller")
+
+
+class Model:
+    """A model and its tokenizer. No method leaves the model changed, even by an exception."""
+
+    def __init__(self, engine: Engine, tokenizer: Any, weights: str) -> None:
+        self.engine, self.hf, self.tokenizer = engine, engine.model, tokenizer
+        self._rules, self._weights = Tokenizer(tokenizer, engine.anatomy.context), weights
+
+    def extract(
+        self,
+        task: str | Path,
+        presentation: str | Presentation = "demo",
+        *,
+        length: str = "short",
+        heads_over: Sequence[str | Path] = (),
+        **suite_keys: Any,
+    ) -> FunctionVector:
+        """The vector of a task's name or file. Heads are chosen over it and `heads_over`."""
+        if length not in LENGTHS:
+            raise unknown("length", length, LENGTHS)
+        design = self._design([str(each) for each in (task, *heads_over)], presentation, suite_keys)
+        ((name, shown),) = design.presentations.items()
+        source = Source(design.library.load(str(task)).name, name, length * shown.instructed)
+        # The caller can change these weights at any time, so nothing outlives the call.
+        with tempfile.TemporaryDirectory() as folder:
+            stages = Stages(self._subject(), design, Store(Path(folder)))
+            cases: Cases = Cases(stages, lambda _model: cases)
+            slot = Slot(design.variants[name], stages.subject.name, source.length)
+            steerer = Steerer(self.engine, cases.recipe(source.task, slot), design.suite.sizes)
+            found = extraction(stages, source, steerer.vectors(design.suite.sizes.heads)[0])
+            return FunctionVector.of_run(empty_results(design), head_record(cases, [name]), found)
+
+    def steering(
+        self, vector: FunctionVector, layer: int | None = None
+    ) -> AbstractContextManager[None]:
+        """Inside, the model adds the vector at the last prompt token and at each new token."""
+        return self.engine.steering(self.edit(vector, layer))
+
+    def edit(self, vector: FunctionVector | None, layer: int | None = None) -> dict[int, Any]:
+        """The vector as an edit for the engine; by default at the paper's layer, round(L/3)."""
+        if vector is None:
+            return {}
+        vector.require_fit(self.engine.layers, self.engine.hidden)
+        return {third(self.engine.layers) if layer is None else layer: vector.values}
+
+    @overload
+    def generate(
+        self,
+        prompts: str,
+        vector: FunctionVector | None = ...,
+        layer: int | None = ...,
+        **options: Any,
+    ) -> str: ...
+    @overload
+    def generate(
+        self,
+        prompts: list[str],
+        vector: FunctionVector | None = ...,
+        layer: int | None = ...,
+        **options: Any,
+    ) -> list[str]: ...
+    def generate(
+        self,
+        prompts: str | list[str],
+        vector: FunctionVector | None = None,
+        layer: int | None = None,
+        **options: Any,
+    ) -> str | list[str]:
+        """The new text of each prompt. `options` go to the model's own `generate`."""
+        if isinstance(prompts, str):
+            if options.get("num_return_sequences", 1) != 1:
+                raise FvbenchError("for several sequences, pass the prompt in a list")
+            return self.generate([prompts], vector, layer, **options)[0]
+        if not prompts:
+            return []
+        pad = next(
+            t
+            for t in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0)
+            if t is not None
+        )
+        inputs = self._left_padded(self._rules.encode(prompts, markup=True), pad)
+        defaults = {
+            "do_sample": False,
+            "max_new_tokens": 16,
+            "pad_token_id": pad,
+            "use_cache": True,
+        }
+        with self.engine.anatomy.borrowed(), self.engine.steering(self.edit(vector, layer)):
+            output = self.hf.generate(**inputs, **defaults | options)
+        new = output[:, inputs["input_ids"].shape[1] :]
+        return list(self.tokenizer.batch_decode(new, skip_special_tokens=True))
+
+    def top_tokens(self, vector: FunctionVector, count: int = 10) -> list[tuple[str, float]]:
+        """The vector read through the final norm and output head: tokens and probabilities."""
+        vector.require_fit(self.engine.layers, self.engine.hidden)
+        best = self.engine.decode(vector.values).topk(count)
+        tokens = [self._rules.decode([token]) for token in best.indices.tolist()]
+        return list(zip(tokens, best.values.tolist(), strict=True))
+
+    def _left_padded(self, prompts: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
+        longest, device = max(map(len, prompts)), self.engine.anatomy.device
+        if longest > self._rules.longest:
+            raise FvbenchError(f"a prompt has {longest} tokens; the limit is {self._rules.longest}")
+        rows = [[pad] * (longest - len(ids)) + ids for ids in prompts]
+        mask = [[0] * (longest - len(ids)) + [1] * len(ids) for ids in prompts]
+        return {
+            "input_ids": torch.tensor(rows, device=device),
+            "attention_mask": torch.tensor(mask, device=device),
+        }
+
+    def _design(self, tasks: list[str], shown: str | Presentation, keys: dict[str, Any]) -> Design:
+        fixed = {
+            "models": [[self.engine.anatomy.name]],
+            "tasks": tasks,
+            "presentations": [shown] if isinstance(shown, str) else [],
+            "dtype": str(self.engine.anatomy.dtype).removeprefix("torch."),
+            "filter": "hf",
+        }
+        return Design(load_suite(None, keys, fixed), [] if isinstance(shown, str) else [shown])
+
+    def _subject(self) -> Subject:
+        def engine() -> Engine:
+            return self.engine
+
+        name = self.engine.anatomy.name
+        return Subject(name, self._weights, engine, lambda: self._rules, HfFilter(engine), "hf")

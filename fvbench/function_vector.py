@@ -1,0 +1,91 @@
+"""A function vector with its provenance, and its file format."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fvbench.errors import FvbenchError
+from fvbench.files import write_atomically
+from fvbench.results.records import Extraction, ModelRecord, Results
+
+_FORMAT = "fvbench-vector-1"
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionVector:
+    values: NDArray[np.float32]
+    """[hidden]"""
+    model_layers: int
+    """The depth of the model that it comes from."""
+    provenance: dict[str, Any]
+
+    # Makes `numpy.float32(2) * vector` use __rmul__, as a plain number does.
+    __array_ufunc__ = None
+
+    def __add__(self, other: "FunctionVector") -> "FunctionVector":
+        if not isinstance(other, FunctionVector):
+            return NotImplemented
+        other.require_fit(self.model_layers, len(self.values))
+        parts = [self.provenance, other.provenance]
+        return replace(self, values=self.values + other.values, provenance={"sum": parts})
+
+    def __mul__(self, scale: float) -> "FunctionVector":
+        provenance = {"scale": float(scale), "of": self.provenance}
+        return replace(self, values=self.values * np.float32(scale), provenance=provenance)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "FunctionVector":
+        return -1 * self
+
+    def __sub__(self, other: "FunctionVector") -> "FunctionVector":
+        return self + -other
+
+    def require_fit(self, layers: int, hidden: int) -> None:
+        """Other weights of the same shape do fit: that is transfer."""
+        if (self.model_layers, len(self.values)) != (layers, hidden):
+            raise FvbenchError(
+                f"the vector comes from a model with {self.model_layers} layers of width "
+                f"{len(self.values)}, and does not fit one with {layers} of width {hidden}"
+            )
+
+    def save(self, path: str | Path) -> None:
+        header = {
+            "format": _FORMAT,
+            "model_layers": str(self.model_layers),
+            "provenance": json.dumps(self.provenance),
+        }
+        write_atomically(Path(path), safetensors.numpy.save({"vector": self.values}, header))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "FunctionVector":
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                header = file.metadata() or {}
+                if header.get("format") != _FORMAT:
+                    raise FvbenchError(f"{path} is not a vector in the format {_FORMAT}")
+                values = file.get_tensor("vector")
+            return cls(values, int(header["model_layers"]), json.loads(header["provenance"]))
+        except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+            raise FvbenchError(f"cannot read the vector {path}: {error}") from error
+
+    @classmethod
+    def of_run(cls, run: Results, model: ModelRecord, source: Extraction) -> "FunctionVector":
+        task = run.tasks[source.task]
+        provenance = {
+            **model.model_dump(include={"weights", "dtype", "filter"}),
+            **source.model_dump(include={"task", "presentation", "length"}),
+            **run.model_dump(include={"created", "profile", "corpus", "settings", "versions"}),
+            "model": model.name,
+            "data": {"origin": task.origin, "fingerprint": task.fingerprint},
+            "instructions": [instruction.text for instruction in source.instructions],
+            "heads": [list(head) for head in model.head_maps[source.presentation].top],
+            "heads_chosen_over": list(run.tasks),
+        }
+        return cls(np.array(source.vector, np.float32), model.layers, provenance)
