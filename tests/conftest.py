@@ -1,0 +1,10 @@
+import pytest
+
+from tests.toy import cached_toy
+
+
+@pytest.fixture(scope="session")
+def toy(request, tmp_path_factory):
+    """A trained base and post-trained model with their tasks and suite: see tests/toy.py."""
+    cache = getattr(request.config, "cache", None)
+    return cached_toy(cache.mkdir("toy") if cache else tmp_path_factory.mktemp("toy"))
