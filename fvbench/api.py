@@ -1,8 +1,9 @@
 """Function vectors in a notebook, from the same stages as the benchmark's."""
 
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from pathlib import Path
 from typing import Any, overload
 
@@ -25,6 +26,13 @@ from fvbench.study.subject import Subject
 from fvbench.suite import load_suite
 from fvbench.tasks.task import LENGTHS
 
+_SEVERAL_TOKENS_A_STEP = (
+    "assistant_model",
+    "assistant_early_exit",
+    "prompt_lookup_num_tokens",
+    "prefill_chunk_size",
+)
+
 
 def load(model: Any, tokenizer: Any = None, **options: Any) -> "Model":
     """A hub name or folder (`options` are `Engine.load`'s), or a loaded model and its tokenizer."""
@@ -37,6 +45,13 @@ def load(model: Any, tokenizer: Any = None, **options: Any) -> "Model":
         raise FvbenchError("a loaded model needs its tokenizer: fvbench.load(model, tokenizer)")
     name = model.config.name_or_path or type(model).__name__
     return Model(Engine(model, name=name, **options), tokenizer, "loaded by the caller")
+
+
+def require_stepwise(options: Mapping[str, Any]) -> None:
+    """Steering takes each forward pass of `generate` to end at the one token that it steers."""
+    for name in _SEVERAL_TOKENS_A_STEP:
+        if options.get(name) is not None:
+            raise FvbenchError(f"{name} cannot be used with steering: it would steer other tokens")
 
 
 class Model:
@@ -60,6 +75,8 @@ class Model:
             raise unknown("length", length, LENGTHS)
         design = self._design([str(each) for each in (task, *heads_over)], presentation, suite_keys)
         ((name, shown),) = design.presentations.items()
+        # A class from a notebook has no source file to fingerprint, and this store needs none.
+        design.presentation_keys = {name: name}
         source = Source(design.library.load(str(task)).name, name, length * shown.instructed)
         # The caller can change these weights at any time, so nothing outlives the call.
         with tempfile.TemporaryDirectory() as folder:
@@ -76,12 +93,12 @@ class Model:
         """Inside, the model adds the vector at the last prompt token and at each new token."""
         return self.engine.steering(self.edit(vector, layer))
 
-    def edit(self, vector: FunctionVector | None, layer: int | None = None) -> dict[int, Any]:
+    def edit(self, vector: FunctionVector, layer: int | None = None) -> dict[int, Any]:
         """The vector as an edit for the engine; by default at the paper's layer, round(L/3)."""
-        if vector is None:
-            return {}
+        if not isinstance(layer, Integral | None):
+            raise FvbenchError(f"the layer must be a whole number, not {layer!r}")
         vector.require_fit(self.engine.layers, self.engine.hidden)
-        return {third(self.engine.layers) if layer is None else layer: vector.values}
+        return {third(self.engine.layers) if layer is None else int(layer): vector.values}
 
     @overload
     def generate(
@@ -113,34 +130,52 @@ class Model:
             return self.generate([prompts], vector, layer, **options)[0]
         if not prompts:
             return []
-        pad = next(
-            t
-            for t in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0)
-            if t is not None
-        )
-        inputs = self._left_padded(self._rules.encode(prompts, markup=True), pad)
-        defaults = {
-            "do_sample": False,
-            "max_new_tokens": 16,
-            "pad_token_id": pad,
-            "use_cache": True,
-        }
-        with self.engine.anatomy.borrowed(), self.engine.steering(self.edit(vector, layer)):
-            output = self.hf.generate(**inputs, **defaults | options)
-        new = output[:, inputs["input_ids"].shape[1] :]
+        if vector is not None:
+            require_stepwise(options)
+        options = self._greedy_defaults(options) | options
+        encoded = self._rules.encode(prompts, markup=True)
+        self._require_room(encoded, options.get("max_new_tokens") or 0)
+        inputs = self._left_padded(encoded, options["pad_token_id"])
+        steering = nullcontext() if vector is None else self.steering(vector, layer)
+        with self.engine.anatomy.borrowed(), steering:
+            output = self.hf.generate(**inputs, **options)
+        new = getattr(output, "sequences", output)[:, inputs["input_ids"].shape[1] :]
         return list(self.tokenizer.batch_decode(new, skip_special_tokens=True))
 
     def top_tokens(self, vector: FunctionVector, count: int = 10) -> list[tuple[str, float]]:
         """The vector read through the final norm and output head: tokens and probabilities."""
         vector.require_fit(self.engine.layers, self.engine.hidden)
-        best = self.engine.decode(vector.values).topk(count)
+        probabilities = self.engine.decode(vector.values)
+        best = probabilities.topk(min(count, len(probabilities)))
         tokens = [self._rules.decode([token]) for token in best.indices.tolist()]
         return list(zip(tokens, best.values.tolist(), strict=True))
 
+    def _greedy_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """As the benchmark generates, whatever the checkpoint's generation config prefers."""
+        pads = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0
+        return {
+            "do_sample": False,
+            "num_beams": 1,
+            "repetition_penalty": 1.0,  # it would count a batch's padding as text, too
+            "use_cache": True,
+            "pad_token_id": next(token for token in pads if token is not None),
+            "tokenizer": self.tokenizer,  # for `stop_strings`
+            **({} if "max_length" in options else {"max_new_tokens": 16}),
+        }
+
+    def _require_room(self, prompts: list[list[int]], new: int) -> None:
+        longest, context = max(map(len, prompts)), self.engine.anatomy.context
+        if not all(prompts):
+            raise FvbenchError(
+                "a prompt is empty, and the tokenizer has no BOS token to start from"
+            )
+        if context and longest + new > context:
+            raise FvbenchError(
+                f"a prompt of {longest} tokens and {new} new ones exceed the model's {context}"
+            )
+
     def _left_padded(self, prompts: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
         longest, device = max(map(len, prompts)), self.engine.anatomy.device
-        if longest > self._rules.longest:
-            raise FvbenchError(f"a prompt has {longest} tokens; the limit is {self._rules.longest}")
         rows = [[pad] * (longest - len(ids)) + ids for ids in prompts]
         mask = [[0] * (longest - len(ids)) + [1] * len(ids) for ids in prompts]
         return {
@@ -154,8 +189,12 @@ class Model:
             "tasks": tasks,
             "presentations": [shown] if isinstance(shown, str) else [],
             "dtype": str(self.engine.anatomy.dtype).removeprefix("torch."),
+            "executor": self.engine.executor,
             "filter": "hf",
+            "variants": [],
         }
+        for key in sorted(keys.keys() & {*fixed, "device_map", "memory_mb", "trust_remote_code"}):
+            raise FvbenchError(f"extract does not take the suite key {key!r}; see docs/api.md")
         return Design(load_suite(None, keys, fixed), [] if isinstance(shown, str) else [shown])
 
     def _subject(self) -> Subject:

@@ -5,7 +5,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fvbench.commands import cache, check, compare, export, report, run, tasks
+from fvbench.commands import (
+    cache,
+    check,
+    compare,
+    export,
+    lm_eval,
+    lm_eval_export,
+    lm_eval_import,
+    report,
+    run,
+    tasks,
+)
 from fvbench.errors import FvbenchError
 from fvbench.writing import command as instructions
 
@@ -16,10 +27,13 @@ _COMMANDS = {
     "report": (report, "merge saved runs into one report"),
     "compare": (compare, "compare saved runs item by item"),
     "export": (export, "save a run's function vectors as safetensors"),
+    "lm-eval-export": (lm_eval_export, "write tasks as lm-eval tasks"),
+    "lm-eval-import": (lm_eval_import, "make a task from an lm-eval task with short answers"),
     "cache": (cache, "show or prune the store"),
 }
 _FORWARDING = {
     "run": (run, "run the benchmark; takes pytest's options, the --fv-* ones among them"),
+    "lm-eval": (lm_eval, "run lm-eval, with the steered model `fvbench`; takes its options"),
 }
 """These hand all of their arguments to another program."""
 

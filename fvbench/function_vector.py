@@ -1,7 +1,7 @@
 """A function vector with its provenance, and its file format."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from fvbench.files import write_atomically
 from fvbench.results.records import Extraction, ModelRecord, Results
 
 _FORMAT = "fvbench-vector-1"
+_UNREADABLE = OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError, FvbenchError
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionVector:
-    values: NDArray[np.float32]
+    values: NDArray[np.float32] = field(repr=False)
     """[hidden]"""
     model_layers: int
     """The depth of the model that it comes from."""
@@ -28,6 +29,13 @@ class FunctionVector:
     # Makes `numpy.float32(2) * vector` use __rmul__, as a plain number does.
     __array_ufunc__ = None
 
+    def __post_init__(self) -> None:
+        # A copy, in order: safetensors would write a strided view's memory as it lies.
+        values = np.asarray(self.values, np.float32).copy()
+        if values.ndim != 1 or not np.isfinite(values).all():
+            raise FvbenchError("a function vector is one row of finite numbers")
+        object.__setattr__(self, "values", values)
+
     def __add__(self, other: "FunctionVector") -> "FunctionVector":
         if not isinstance(other, FunctionVector):
             return NotImplemented
@@ -35,11 +43,18 @@ class FunctionVector:
         parts = [self.provenance, other.provenance]
         return replace(self, values=self.values + other.values, provenance={"sum": parts})
 
+    def __radd__(self, other: int) -> "FunctionVector":
+        """`sum` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
     def __mul__(self, scale: float) -> "FunctionVector":
         provenance = {"scale": float(scale), "of": self.provenance}
         return replace(self, values=self.values * np.float32(scale), provenance=provenance)
 
     __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "FunctionVector":
+        return self * (1 / divisor)
 
     def __neg__(self) -> "FunctionVector":
         return -1 * self
@@ -69,10 +84,10 @@ class FunctionVector:
             with safetensors.safe_open(path, "np") as file:
                 header = file.metadata() or {}
                 if header.get("format") != _FORMAT:
-                    raise FvbenchError(f"{path} is not a vector in the format {_FORMAT}")
+                    raise FvbenchError(f"it is not in the format {_FORMAT}")
                 values = file.get_tensor("vector")
             return cls(values, int(header["model_layers"]), json.loads(header["provenance"]))
-        except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        except _UNREADABLE as error:
             raise FvbenchError(f"cannot read the vector {path}: {error}") from error
 
     @classmethod
@@ -86,6 +101,7 @@ class FunctionVector:
             "data": {"origin": task.origin, "fingerprint": task.fingerprint},
             "instructions": [instruction.text for instruction in source.instructions],
             "heads": [list(head) for head in model.head_maps[source.presentation].top],
-            "heads_chosen_over": list(run.tasks),
+            "head_search": model.head_maps[source.presentation].search,
+            "suite_tasks": list(run.tasks),
         }
         return cls(np.array(source.vector, np.float32), model.layers, provenance)
