@@ -70,7 +70,8 @@ class Steerer:
         if self.recipe.variant.tuned:
             places = [(layer,) * len(parts) for layer in layers if 1 <= 4 * layer / depth <= 3]
             counts = sorted({min(count, self._most_heads) for count in self._sizes.tuned_heads})
-            grid = itertools.product(counts, self._sizes.tuned_scales, [*places, ()])
+            own_layers = [] if self.recipe.variant.reshape else [()]  # reshaping needs one vector
+            grid = itertools.product(counts, self._sizes.tuned_scales, [*places, *own_layers])
             return [Placement(place, count, scale) for count, scale, place in grid]
         places = [(layer,) * len(parts) for layer in layers]
         if len(parts) == 2:

@@ -31,6 +31,9 @@ class _Tally:
         self.scores = {placement: np.zeros(2) for placement in steerer.candidates()}
 
     def ranked(self) -> list[Placement]:
+        """In a large grid, many placements tie on a few items or win by one lucky answer."""
+        if self.steerer.recipe.variant.tuned:
+            return sorted(self.scores, key=lambda placement: -self.scores[placement].sum())
         return sorted(self.scores, key=lambda placement: tuple(-self.scores[placement]))
 
     def keep_finalists(self) -> None:
@@ -48,7 +51,11 @@ class _Tally:
 
 
 def tune(engine: "Engine", steerers: Sequence[Steerer], prompts: Sequence[Prompt]) -> list[Choice]:
-    """For each variant, the most accurate placement; the target's probability breaks ties."""
+    """Each variant's best placement.
+
+    A layer sweep goes by accuracy, and by the target's probability in a tie. A tuned variant goes
+    by the sum of the two.
+    """
     tallies = [_Tally(steerer) for steerer in steerers]
     first = math.ceil(_FIRST_ROUND * len(prompts))
     _try(engine, tallies, prompts[:first])

@@ -47,11 +47,16 @@ class Table(NamedTuple):
 
 
 def number(value: float | None) -> str:
-    return MISSING if value is None else f"{value:z.2f}"
+    return MISSING if value is None else f"{_settled(value):z.2f}"
 
 
 def signed(value: float) -> str:
-    return f"{value:+z.2f}"
+    return f"{_settled(value):+z.2f}"
+
+
+def _settled(value: float) -> float:
+    """0.075 must print alike, in whatever order it was summed."""
+    return round(value, 9)
 
 
 def with_interval(estimate: Estimate) -> str:

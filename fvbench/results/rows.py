@@ -36,7 +36,7 @@ def figures(case: Case, row: Measurement) -> dict[str, str | int | float | None]
         "prompted_accuracy": _rounded_accuracy(on_prompted),
         "whole_accuracy": _rounded_accuracy(row.whole_steered),
         "whole_unsteered": _rounded_accuracy(row.whole_unsteered),
-        "norm_ratio": float(f"{row.norm_ratio:.3g}"),
+        "norm_ratio": float(f"{row.norm_ratio:.2g}"),
     }
 
 

@@ -26,7 +26,7 @@ def test_every_column_in_order():
     assert list(found.values()) == [
         *("a", "t", "demo", "zero-shot", "third", 11),
         *(6, 0.6667, 0.1667, 0.5, round(low, 4), round(high, 4)),
-        *("short", "b", 20, 2.0, 3, 0.6667, 0.3333, 0.0, 0.00123),
+        *("short", "b", 20, 2.0, 3, 0.6667, 0.3333, 0.0, 0.0012),
     ]
 
 

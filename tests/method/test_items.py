@@ -1,0 +1,61 @@
+import math
+import random
+
+import numpy as np
+import pytest
+
+from fvbench.errors import FvbenchError
+from fvbench.method.items import draw, in_setting, partition
+from fvbench.method.presentations import Presentation, Trial
+from fvbench.tasks.task import Pair, Task
+from tests.method.builders import pairs, sizes
+
+
+def task(rows):
+    return Task("mine", tuple(rows), "generated", 0.0, file="mine.csv")
+
+
+@pytest.mark.parametrize("count", [10, 197, 1000])
+def test_the_split_is_the_papers(count):
+    rows = pairs(count)
+    order = np.random.RandomState(42).permutation(count)[: math.ceil(0.3 * count)]
+    assert task(rows).split.test == [rows[index] for index in order]
+
+
+def test_no_input_serves_two_purposes_and_no_answer_is_lost():
+    rows = pairs(80) + [Pair(x, "another") for x, _ in pairs(40)]
+    parts = partition(task(rows), sizes())
+    inputs = [{pair.input for pair in part} for part in parts]
+    assert sum(map(len, inputs)) == len(set().union(*inputs)) == 80
+    assert sorted(pair for part in parts for pair in part) == sorted(rows)
+
+
+def test_too_few_pairs_names_the_file_and_a_count_that_does_suffice():
+    with pytest.raises(FvbenchError, match=r"mine\.csv: too few pairs.*about 40 pairs"):
+        partition(task(pairs(30)), sizes("quick"))
+    assert len(partition(task(pairs(40)), sizes("quick")).extraction) >= 20
+
+
+def test_the_query_is_never_among_its_demonstrations():
+    pool = [*pairs(11), Pair("in0", "another")]
+    for seed in range(30):
+        assert sorted(draw(pool, pool[0], 10, random.Random(seed))) == sorted(pool[1:11])
+
+
+def test_shuffled_prompts_permute_labels_and_do_not_depend_on_other_items():
+    queries, pool = pairs(60)[:5], pairs(60)[5:]
+    trials = in_setting("shuffled", queries, pool, 10, seed=0)
+    assert trials[3:] == in_setting("shuffled", queries[3:], pool, 10, seed=0)
+    assert trials != in_setting("shuffled", queries, pool, 10, seed=1)
+    for trial in trials:
+        inputs, labels = zip(*trial.demonstrations, strict=True)
+        true = [x.replace("in", "out") for x in inputs]
+        assert sorted(labels) == sorted(true)
+        assert list(labels) != true
+
+
+def test_prompts_have_the_papers_layout():
+    query, render = Pair("hot", "cold"), Presentation().render
+    assert render(Trial(query), None) == "Q: hot\nA:"
+    assert render(Trial(query, "Opposite"), None) == "Opposite\nQ: hot\nA:"
+    assert render(Trial(query, "", (Pair("a", "b"),)), None) == "Q: a\nA: b\n\nQ: hot\nA:"
