@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+PLUGIN = """
+def pytest_report_header():
+    return "the user's plug-in is loaded"
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Someone's project, whose pytest settings would each ruin a run."""
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
+    (tmp_path / "conftest.py").write_text("raise SystemExit('conftest.py was loaded')")
+    (tmp_path / "pydantic.py").write_text("raise SystemExit('a package was shadowed')")
+    (tmp_path / "test_own.py").write_text("def test_own(): pass")
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    return tmp_path
+
+
+def run(folder, toy, *options):
+    # -P leaves the folder off sys.path, as the installed command does.
+    command = [sys.executable, "-P", "-m", "fvbench", "run", f"--fv-suite={toy.suite}", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_the_study_runs_inside_another_project_with_short_ids(project, toy):
+    done = run(project, toy, "--fv-cache=store", "-p", "mine", "-v", "-k", "base-animal-demo]")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "the user's plug-in is loaded" in done.stdout
+    assert "\ntest_study.py::test_steering[base-animal-demo] " in done.stdout
+    assert "test_own" not in done.stdout
+    assert list((project / "store/stages").glob("measured-*"))
+    assert (project / "reports/results.csv").exists()
+
+
+def test_pytest_s_status_is_the_command_s(project, toy):
+    done = run(project, toy, "--fv-cache=store", "--fv-task=animl")
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "'animal'" in done.stderr
