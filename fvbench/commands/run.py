@@ -26,4 +26,6 @@ def forward(arguments: list[str]) -> int:
     sys.path.append(str(Path.cwd()))
     # The pytest settings of whatever project surrounds the user or the package do not apply.
     alone = ["-c", os.devnull, f"--rootdir={bench}", f"--confcutdir={bench}"]
-    return pytest.main([str(bench), *alone, "-p", "no:cacheprovider", *arguments], [_ShortIds()])
+    # No .pytest_cache in the package, and no warning that this command imported fvbench first.
+    quiet = ["-p", "no:cacheprovider", "-W", "ignore:Module already imported"]
+    return pytest.main([str(bench), *alone, *quiet, *arguments], [_ShortIds()])
