@@ -44,14 +44,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fv-jobs", metavar="I,J", help="compute only these jobs (--fv-slurm passes it)")
 
 
-def pytest_sessionstart(session: pytest.Session) -> None:
-    """xdist's controller collects nothing, and a worker cannot show a usage error."""
-    config = session.config
-    flagged = any(arg.startswith("--fv-") for arg in config.invocation_params.args)
-    if flagged and config.pluginmanager.has_plugin("dsession"):
-        from fvbench.session.run import Run
-
-        Run(config).check_before_work()
+def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Reports(config), "fvbench-reports")
 
 
@@ -63,7 +56,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
                 metafunc.config.stash[_RUN] = Run(metafunc.config)
             values = metafunc.config.stash[_RUN].parameters(name)
-            metafunc.parametrize(name, values.values(), ids=list(values), indirect=True)
+            metafunc.parametrize(name, values, ids=[value.id for value in values], indirect=True)
 
 
 @pytest.hookimpl(trylast=True)
@@ -73,7 +66,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
-    return config.stash[_RUN].header() if _RUN in config.stash else []
+    return config.stash[_RUN].header if _RUN in config.stash else []
 
 
 @pytest.hookimpl(wrapper=True)
@@ -89,6 +82,15 @@ class _Reports:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._collector: Collector | None = None
+        self._header: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """xdist's controller collects nothing, and would not show why a worker stopped."""
+        output = getattr(node, "workeroutput", {})
+        self._header = output.get("fvbench_header", self._header)
+        if "fvbench_fatal" in output:
+            pytest.exit(output["fvbench_fatal"], returncode=pytest.ExitCode.INTERRUPTED)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "fvbench") and not hasattr(self._config, "workerinput"):
@@ -104,7 +106,7 @@ class _Reports:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._collector and self._collector.lines:
             terminalreporter.section("fvbench")
-            terminalreporter.write_line("\n".join(self._collector.lines))
+            terminalreporter.write_line("\n".join([*self._header, *self._collector.lines]))
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,12 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import platformdirs
@@ -22,6 +23,8 @@ from fvbench.hashing import digest
 
 _ENTRY = re.compile(r"[a-z]+-[0-9a-f]{32}\.fvstage")
 _LEFTOVER = re.compile(rf"\.{_ENTRY.pattern}\.[0-9a-f]{{32}}\.partial|[a-z]+-[0-9a-f]{{32}}\.lock")
+_RECENT = 32
+"""Entries kept in memory: those of one task, which each of its cases asks for again."""
 
 
 class Busy(Exception):
@@ -57,22 +60,26 @@ class Store:
         """Whether to wait for an entry that another process is computing, or raise Busy."""
         self.computed: list[str] = []
         """The entries that this process wrote."""
+        self._recent: dict[str, Stored] = {}
 
     def fetch(self, key: str, kind: type[S], compute: Callable[[], S], model: str = "") -> S:
         """The entry under `key`, computed at most once among all processes that share the store.
 
         LeftOut is an outcome like any other: it is stored, and raised again on every fetch.
         """
-        found = self.read(key, kind)
+        found = cast(S | None, self._recent.pop(key, None)) or self.read(key, kind)
         if found is None:
             with self.locked(key):
                 if (found := self.read(key, kind)) is None:
                     try:
                         found = compute()
                     except LeftOut as reason:
-                        self._write(key, "{}", {}, {"model": model, "left_out": str(reason)})
+                        self.leave_out(key, reason, model)
                         raise
                     self.write(key, found, model)
+        self._recent[key] = found
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
         return found
 
     def remember(self, key: str, compute: Callable[[], str]) -> str:
@@ -85,18 +92,21 @@ class Store:
             with safetensors.safe_open(path, "np") as file:
                 header = file.metadata()
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if header["checksum"] != _checksum(header["data"], arrays):
+            if header.pop("checksum") != _checksum((key, header), arrays):
                 return None
         except (OSError, KeyError, TypeError, safetensors.SafetensorError):
             return None
         with contextlib.suppress(OSError):  # a read-only store still serves
-            path.touch()  # pruning goes by the last use
+            os.utime(path)  # pruning goes by the last use
         if "left_out" in header:
             raise LeftOut(header["left_out"])
         return kind.model_validate(json.loads(header["data"]) | arrays)
 
     def write(self, key: str, value: Stored, model: str) -> None:
         self._write(key, *value.parts(), {"model": model})
+
+    def leave_out(self, key: str, reason: LeftOut, model: str) -> None:
+        self._write(key, "{}", {}, {"model": model, "left_out": str(reason)})
 
     @contextlib.contextmanager
     def locked(self, key: str) -> Iterator[None]:
@@ -135,7 +145,8 @@ class Store:
         return self.folder / f"{key}.fvstage"
 
     def _write(self, key: str, data: str, arrays: dict[str, Any], notes: dict[str, str]) -> None:
-        header = {"data": data, "checksum": _checksum(data, arrays), **notes}
+        header = {"data": data, **notes}
+        header["checksum"] = _checksum((key, header), arrays)
         try:
             write_atomically(self._path(key), safetensors.numpy.save(arrays, header))
         except FvbenchError as error:
@@ -147,6 +158,9 @@ def stage_key(stage: str, *inputs: object) -> str:
     return f"{stage}-{digest(*inputs)}"
 
 
-def _checksum(data: str, arrays: Mapping[str, Any]) -> str:
-    hashed = {k: (v.shape, hashlib.sha256(v.tobytes()).hexdigest()) for k, v in arrays.items()}
+def _checksum(data: object, arrays: Mapping[str, Any]) -> str:
+    hashed = {
+        name: (array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).hexdigest())
+        for name, array in arrays.items()
+    }
     return digest(data, hashed)

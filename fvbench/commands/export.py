@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> None:
 
 def _file_name(name: str) -> str:
     """One path component, whatever the name holds."""
-    escaped = quote(name.replace("/", "--"), safe="@ ")
+    escaped = quote(name.strip("/").replace("/", "--"), safe="@ ")
     return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped

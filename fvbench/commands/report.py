@@ -19,11 +19,11 @@ def run(args: argparse.Namespace) -> None:
     from fvbench.results.merge import merge
     from fvbench.results.records import Results
 
-    results = merge([Results.load(path) for path in args.runs])
     own = [(path / "results.json" if path.is_dir() else path).resolve() for path in args.runs]
     out = args.out or own[0].parent
     if len(own) > 1 and args.out is None:
         raise FvbenchError("name a folder for the merged report with --out DIR")
+    results = merge([Results.load(path) for path in args.runs])
     if args.out is None and own[0].name != "results.json":
         raise FvbenchError(f"name a folder for the report of {own[0].name} with --out DIR")
     write_reports(results, out)

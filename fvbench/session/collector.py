@@ -59,6 +59,9 @@ class Collector:
         if self._verdicts:
             counts = ", ".join(f"{n} {status}" for status, n in sorted(self._verdicts.items()))
             self.lines.append(f"gate: {counts}")
+        # The tests of findings measure cases too, but do not fail for them.
+        if broken := sorted({case.model for case in results.cases if case.error}):
+            raise FvbenchError(f"cases of {', '.join(broken)} ended in an error")
         if self._verdicts["not comparable"]:
             raise FvbenchError(
                 "the baseline is not comparable with this run (-rs shows why); "

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from fvbench.study.study import Study
 class Parameter(NamedTuple):
     """What one test needs measured."""
 
+    id: str
     cases: Sequence[CaseId]
     finding: int = 0
     models: Sequence[str] = ()
@@ -37,8 +38,10 @@ class Run:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._option = config, config.option
-        self._error: pytest.UsageError | None = None
-        self._header: list[str] = []
+        self._error: FvbenchError | None = None
+        self._to_controller: dict[str, object] = getattr(config, "workeroutput", {})
+        self._worker = getattr(config, "workerinput", None)
+        self.header: list[str] = []
         self.outbox = Outbox()
 
     @cached_property
@@ -49,16 +52,21 @@ class Run:
     def _gate(self) -> tuple[Gate | None, str]:
         return gate_of(self._config, self.design)
 
-    def parameters(self, fixture: str) -> Mapping[str, Parameter]:
-        """By test id. An error waits for `select`, where pytest shows it as one line."""
+    def parameters(self, fixture: str) -> list[Parameter]:
+        """An error waits for `select`, where pytest shows it as one line."""
         try:
-            with _as_usage_error():
-                return self._parameters(fixture)
-        except pytest.UsageError as error:
+            return self._parameters(fixture)
+        except FvbenchError as error:
             self._error = error
-            return {}
+            return []
 
     def select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
+        try:
+            self._select(items, fixtures)
+        except FvbenchError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def _select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
         if self._error:
             raise self._error
         given = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
@@ -69,40 +77,37 @@ class Run:
         cache_folder = self._option.fv_cache and folder(self._config, self._option.fv_cache)
         self.study = Study(self.design, Store(cache_folder), selected)
         if selected and not self._option.collectonly:
-            self.check_before_work()
+            self._check_before_work()
 
-    def check_before_work(self) -> None:
-        with _as_usage_error():
-            design, suite = self.design, self.design.suite
-            filters = {filter_name(suite, each) for each in design.checkpoints.values()}
-            self._header = [
-                f"fvbench: profile {suite.profile}, filter {' and '.join(sorted(filters))}, "
-                f"{suite.dtype}, corpus {suite.corpus}, seed {suite.seed}",
-                f"baseline: {self._gate[1]}",
-            ]
-            if self._option.fv_slurm:
-                require_extra("submitit", "slurm")
-                if getattr(self._option, "numprocesses", None):
-                    raise FvbenchError("use either --fv-slurm or -n")
-            reports = folder(self._config, self._option.fv_reports)
-            try:
-                reports.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=reports).close()
-            except OSError as error:
-                raise FvbenchError(f"cannot write to {reports}: {error.strerror}") from error
-
-    def header(self) -> list[str]:
-        return self._header
+    def _check_before_work(self) -> None:
+        design, suite = self.design, self.design.suite
+        filters = {filter_name(suite, each) for each in design.checkpoints.values()}
+        self.header = self._to_controller["fvbench_header"] = [
+            f"fvbench: profile {suite.profile}, filter {' and '.join(sorted(filters))}, "
+            f"{suite.dtype}, corpus {suite.corpus}, seed {suite.seed}",
+            f"baseline: {self._gate[1]}",
+        ]
+        if self._option.fv_slurm:
+            require_extra("submitit", "slurm")
+            if self._worker:
+                raise FvbenchError("use either --fv-slurm or -n")
+        reports = folder(self._config, self._option.fv_reports)
+        try:
+            reports.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=reports).close()
+        except OSError as error:
+            raise FvbenchError(f"cannot write to {reports}: {error.strerror}") from error
 
     def compute(self) -> None:
-        worker = getattr(self._config, "workerinput", None)
+        worker = self._worker
         index = int(worker["workerid"].removeprefix("gw")) if worker else 0
         if worker:
             claim_share(index, worker["workercount"])
         jobs, invocation = self.study.jobs(), self._config.invocation_params
         if self._option.fv_jobs:
             jobs = [jobs[int(number)] for number in self._option.fv_jobs.split(",")]
-        with _ending_on_fatal(), self._uncaptured(), progress(jobs, self.design, not index) as tell:
+        bar = progress(jobs, self.design, shown=not index)
+        with self._ending_on_fatal(), self._uncaptured(), bar as tell:
             if self._option.fv_slurm and not self._option.fv_jobs:
                 run_on_slurm(self.study, invocation.dir, invocation.args, tell)
             else:
@@ -112,7 +117,7 @@ class Run:
             pytest.exit("\n".join(failures) or "the jobs are done", returncode=int(bool(failures)))
 
     def cases(self, parameter: Parameter) -> list[Case]:
-        with _ending_on_fatal():
+        with self._ending_on_fatal():
             self.outbox.add_cases(self.study, parameter.cases)
         return [self.study.case(case) for case in parameter.cases]
 
@@ -152,43 +157,38 @@ class Run:
         if verdict.status == "not comparable":
             pytest.skip(f"not comparable: {verdict.message}")
 
-    def _parameters(self, fixture: str) -> dict[str, Parameter]:
+    def _parameters(self, fixture: str) -> list[Parameter]:
         design, cases = self.design, self.design.cases()
         label = cache(design.label)
         if fixture == "fv_case":
-            return {f"{label(c.model)}-{c.task}-{c.variant}": Parameter([c]) for c in cases}
+            return [Parameter(f"{label(c.model)}-{c.task}-{c.variant}", [c]) for c in cases]
         if fixture == "fv_across_tasks":
-            grouped: dict[str, list[CaseId]] = {}
+            grouped: dict[tuple[str, str], list[CaseId]] = {}
             for case in cases if self._gate[0] else ():
                 if not design.variants[case.variant].control:
-                    grouped.setdefault(f"{label(case.model)}-{case.variant}", []).append(case)
-            return {name: Parameter(group) for name, group in grouped.items()}
+                    grouped.setdefault((label(case.model), case.variant), []).append(case)
+            return [Parameter("-".join(names), group) for names, group in grouped.items()]
         alone = [[name] for name in design.suite.model_names]
         lineages = [lineage for lineage in design.suite.models if len(lineage) > 1]
-        return {
-            f"{','.join(map(label, models))}-finding{claim.number}": Parameter(
-                [case for case in cases if case.model in models], claim.number, models
+        return [
+            Parameter(
+                f"{','.join(map(label, models))}-finding{claim.number}",
+                [case for case in cases if case.model in models],
+                claim.number,
+                models,
             )
             for claim in FINDINGS
             for models in (alone if claim.scope == "model" else lineages)
-        }
+        ]
 
     def _uncaptured(self) -> contextlib.AbstractContextManager[None]:
         capture = self._config.pluginmanager.getplugin("capturemanager")
         return capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
 
-
-@contextlib.contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except FvbenchError as error:
-        raise pytest.UsageError(str(error)) from None
-
-
-@contextlib.contextmanager
-def _ending_on_fatal() -> Iterator[None]:
-    try:
-        yield
-    except Fatal as error:
-        pytest.exit(str(error), returncode=pytest.ExitCode.INTERRUPTED)
+    @contextlib.contextmanager
+    def _ending_on_fatal(self) -> Iterator[None]:
+        try:
+            yield
+        except Fatal as error:
+            self._to_controller["fvbench_fatal"] = str(error)
+            pytest.exit(str(error), returncode=pytest.ExitCode.INTERRUPTED)

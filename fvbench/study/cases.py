@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fvbench.errors import Fatal, FvbenchError, LeftOut
-from fvbench.hashing import seeded
+from fvbench.hashing import digest, seeded
 from fvbench.method.evaluation import Evaluation, Measured, bits
 from fvbench.method.means import Means
 from fvbench.method.placements import Ingredient, Recipe
@@ -138,7 +138,12 @@ class Cases:
             if missing := [key for key in recipes if key not in found]:
                 items = self._design.items[task]
                 evaluation = Evaluation(subject.engine(), subject.tokenizer(), items, self._suite)
-                measured = evaluation.measure([recipes[key] for key in missing])
+                try:
+                    measured = evaluation.measure([recipes[key] for key in missing])
+                except LeftOut as reason:  # of the prompts, which all variants share
+                    for key in missing:
+                        store.leave_out(key, reason, subject.name)
+                    raise
                 for key, outcome in zip(missing, measured, strict=True):
                     store.write(key, outcome, subject.name)
                     found[key] = outcome
@@ -146,9 +151,9 @@ class Cases:
 
         if len(found := stored()) == len(recipes):
             return found
-        lock = self.stages.key("measured", self._design.item_keys[task])
-        with store.locked(lock):
-            return self.stages.attempt(lock, compute)
+        with store.locked(self.stages.key("measured", self._design.item_keys[task])):
+            # If they fail together, each is tried alone: one vector may overflow and no other.
+            return self.stages.attempt(digest(sorted(recipes)), compute)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.errors import Fatal, FvbenchError, unknown
 from fvbench.hashing import digest
@@ -152,7 +154,7 @@ class Design:
 
     def _choose_variants(self, own: Sequence[Variant]) -> dict[str, Variant]:
         known = {row.name: row for row in variants_of(list(self.presentations))}
-        for row in own:
+        for row in map(_validated, own):
             if row.name in known or not row.parts:
                 raise FvbenchError(f"the variant {row.name!r} needs a name of its own, and a part")
             for name in row.presentations - self.presentations.keys():
@@ -180,3 +182,13 @@ class Design:
                     f"{file} is for another model: {checkpoint.name} has {layers} layers of "
                     f"{heads} heads"
                 )
+
+
+def _validated(row: Variant) -> Variant:
+    """A dataclass takes any value, and a mistyped one would silently mean something else."""
+    try:
+        return TypeAdapter(Variant).validate_python(dataclasses.asdict(row))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))
+        raise FvbenchError(f"the variant {row.name!r}: {field}: {problem['msg']}") from None

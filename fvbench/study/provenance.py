@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fvbench.errors import LeftOut
+from fvbench.errors import Fatal, FvbenchError
 from fvbench.results.records import (
     Extraction,
     Head,
@@ -21,7 +21,7 @@ from fvbench.results.records import (
     Results,
     TaskRecord,
 )
-from fvbench.study.cases import Cases, Slot
+from fvbench.study.cases import Cases, Slot, only_if_possible
 from fvbench.study.design import Design
 from fvbench.study.stages import Source, Stages
 from fvbench.study.subject import code_fingerprint, version
@@ -67,7 +67,7 @@ def model_record(
     maps = record.head_maps
     record.overlaps = [_overlap(stages, pair, maps) for pair in itertools.combinations(maps, 2)]
     for task in stages.design.tasks:
-        with contextlib.suppress(LeftOut):
+        with only_if_possible():
             record.copyable[task] = stages.tokens(task).copyable
         for source in stages.sources(task, presentations):
             has_vector = (task, source.presentation) in measured
@@ -86,7 +86,7 @@ def head_record(cases: Cases, presentations: Sequence[str]) -> ModelRecord:
         **dict(stages.facts()),
     )
     for name in presentations:
-        with contextlib.suppress(LeftOut):
+        with only_if_possible():
             record.head_maps[name] = cases.localization.record(name)
     return record
 
@@ -117,7 +117,9 @@ def _scored_extraction(cases: Cases, source: Source, has_vector: bool) -> Extrac
             vector = cases.measured(source.task, slot).vector
         record = extraction(stages, source, vector)
         return record.model_copy(update={"prompted": stages.prompted(source).right})
-    except LeftOut as reason:
+    except Fatal:
+        raise
+    except FvbenchError as reason:
         return Extraction(**source._asdict(), left_out=str(reason))
 
 
@@ -137,7 +139,7 @@ def _cosines(
 ) -> list[list[float]]:
     cosines = []
     for sources in itertools.product(*(stages.sources(task, [name]) for name in pair)):
-        with contextlib.suppress(LeftOut):
+        with only_if_possible():
             first, second = (stages.means(source).values for source in sources)
             lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
             every = (first * second).sum(-1) / np.maximum(lengths, 1e-30)

@@ -18,7 +18,7 @@ from fvbench.method.twins import Twins, deal_stand_ins, instruction_twins, shuff
 from fvbench.results.records import Head
 from fvbench.store import Busy, Store, Stored, stage_key
 from fvbench.study.design import Design
-from fvbench.study.subject import Subject, code_fingerprint
+from fvbench.study.subject import Subject, code_fingerprint, version
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Stored)
@@ -123,7 +123,7 @@ class Stages:
             usable = fitting(texts, source.length, judge.tokenizer) if texts else []
             return find_successes(judge, usable, pool, task.chance, self._sizes, self._suite.seed)
 
-        inputs = [*self._shown(source), texts, source.length, task.chance, self.subject.filter_name]
+        inputs = [*self._shown(source), texts, source.length, task.chance, self._filter_key]
         return self._fetch("successes", [inputs, self._size(*_FILTER_SIZES)], Successes, compute)
 
     def prompted(self, source: Source) -> Prompted:
@@ -136,14 +136,14 @@ class Stages:
             trials = demonstrated(items.test, items.extraction, shots, self._suite.seed)
             return Prompted(right=bits(judge([t._replace(instruction=best) for t in trials])))
 
-        inputs = [*self._shown(source), best, self._sizes.shots, self.subject.filter_name]
+        inputs = [*self._shown(source), best, self._sizes.shots, self._filter_key]
         return self._fetch("prompted", inputs, Prompted, compute)
 
     def matches(self, source: Source) -> Matches:
         best = list(self.successes(source).instructions)
         others = self.design.other_instructions[source.task]
         sizes = self._size(*_MATCHING_SIZES)
-        inputs = [best, others, self.design.corpus, sizes, self.subject.filter_name]
+        inputs = [best, others, self.design.corpus, sizes, self._filter_key]
         return self._fetch("matches", inputs, Matches, lambda: self._matcher.match(best, others))
 
     def means(self, source: Source) -> Means:
@@ -213,15 +213,20 @@ class Stages:
         return [getattr(self._sizes, name) for name in names]
 
     def _shown(self, source: Source) -> tuple[object, ...]:
-        return self.design.item_keys[source.task], self.design.presentation_keys[
-            source.presentation
-        ]
+        design = self.design
+        return design.item_keys[source.task], design.presentation_keys[source.presentation]
 
     def _presentation(self, source: Source) -> Presentation:
         return self.design.presentations[source.presentation]
 
     def _judge(self, source: Source) -> Judge:
         return Judge(self._presentation(source), self.subject.tokenizer(), self.subject.filter)
+
+    @cached_property
+    def _filter_key(self) -> object:
+        """An engine's options, such as quantization, can change which prompts pass."""
+        name = self.subject.filter_name
+        return (name, version("vllm"), self._suite.vllm.engine) if name == "vllm" else name
 
     @cached_property
     def _matcher(self) -> Matcher:

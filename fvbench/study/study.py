@@ -135,9 +135,14 @@ class Study:
 
     def _open(self, model: str) -> Cases:
         checkpoint, resident = self.design.checkpoints[model], self._resident
+        try:
+            weights = checkpoint.fingerprint(self.store.remember)
+        except OSError as error:
+            weights = "unreadable"  # nothing is stored under this, as every stage fails
+            self.give_up(model, f"cannot read {error.filename}: {error.strerror}")
         subject = Subject(
             name=model,
-            weights=checkpoint.fingerprint(self.store.remember),
+            weights=weights,
             engine=partial(resident.engine, checkpoint),
             tokenizer=partial(resident.tokenizer, checkpoint),
             filter=resident.filter(checkpoint),
