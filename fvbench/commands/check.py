@@ -17,7 +17,9 @@ def run(args: argparse.Namespace) -> None:
     checkpoint = resolve(args.model)  # a wrong name is refused before torch is imported
 
     from fvbench.engine.engine import Engine
+    from fvbench.prompts import Tokenizer
 
+    Tokenizer.load(checkpoint, args.trust_remote_code)
     options = {name: vars(args)[name] for name in ("dtype", "device_map", "trust_remote_code")}
     engine = Engine.load(checkpoint, **options)
     print(

@@ -28,6 +28,8 @@ class Anatomy:
             raise self.refusal("it is not a decoder-only language model")
         if others := set(getattr(self.config, "layer_types", None) or ()) - _SOFTMAX_LAYERS:
             raise self.refusal(f"it has layers without softmax attention ({min(others)})")
+        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+            raise self.refusal("its adapter adds virtual tokens to every prompt")
         self.output_head: nn.Module = model.get_output_embeddings()
         embeddings = model.get_input_embeddings().weight
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
@@ -115,7 +117,7 @@ class Anatomy:
         raise self.refusal(f"found no list of its {depth} blocks")
 
     def _projection(self, layer: int) -> nn.Module:
-        found = [
+        found: list[nn.Module] = [
             child
             for path, module in self.blocks[layer].named_modules()
             if _ATTENTION.search(type(module).__name__) and "cross" not in path

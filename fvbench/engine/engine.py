@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from torch import Tensor
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.forking import estimate_forked, passes_its_window, run_forked
+from fvbench.engine.inputs import Edit, Heads, Inputs, require_one_each
 from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output, Reader, read_greedy, read_probability, read_score
 from fvbench.engine.loading import load_model
@@ -23,12 +24,11 @@ from fvbench.engine.plain import run_plain
 from fvbench.engine.selfcheck import require_finite, self_check
 from fvbench.engine.steering import steering
 from fvbench.engine.texts import Continuations, decoded, token_logprobs
-from fvbench.errors import FvbenchError
+from fvbench.errors import unknown
 from fvbench.ids import Ids
 
 T = TypeVar("T")
-Edit = Mapping[int, Tensor | ArrayLike]
-Heads = Iterable[Sequence[int]]
+_EXECUTORS = ("forking", "plain")
 
 
 class Scores(NamedTuple):
@@ -63,10 +63,13 @@ class Engine:
         executor: Literal["forking", "plain"] = "forking",
         memory_mb: int | None = None,
     ) -> None:
+        if executor not in _EXECUTORS:
+            raise unknown("executor", executor, _EXECUTORS)
         self.model = model
         self.anatomy = anatomy = Anatomy(model, name)
         self.layers, self.heads = anatomy.layers, anatomy.heads
         self.head_size, self.hidden = anatomy.head_size, anatomy.hidden
+        self._check = Inputs(anatomy)
         self.budget = plan_budget(anatomy, memory_mb)
         self.fallback = self_check(anatomy, self.budget)
         """Why the plain executor stands in for the forking one; empty if it does not."""
@@ -92,7 +95,7 @@ class Engine:
         return cls(model, name=checkpoint.name, **options)
 
     def trace(self, prompts: Sequence[Ids]) -> Trace:
-        output = self._run(prompts, [[0]] * len(prompts), [Intervention()], read_greedy, True)
+        output = self._run(prompts, _no_targets(prompts), [Intervention()], read_greedy, True)
         heads = output.heads.unflatten(-1, (self.heads, self.head_size))
         return Trace(heads, output.values[:, 0, 0, 1].long())
 
@@ -101,7 +104,7 @@ class Engine:
         return self.trace(prompts).heads
 
     def next_tokens(self, prompts: Sequence[Ids]) -> list[int]:
-        output = self._run(prompts, [[0]] * len(prompts), [Intervention()], read_greedy)
+        output = self._run(prompts, _no_targets(prompts), [Intervention()], read_greedy)
         return output.values[:, 0, 0, 1].long().tolist()
 
     def indirect_effects(
@@ -110,34 +113,37 @@ class Engine:
         """[prompts, layers, heads]: the gain in probability when a head outputs its mean."""
         heads = [(layer, head) for layer in range(self.layers) for head in range(self.heads)]
         effects = self.effects_of(prompts, targets, means, heads)
-        return effects.unflatten(1, (self.layers, self.heads))
+        return torch.unflatten(effects, 1, (self.layers, self.heads))
 
     def effects_of(
         self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike, heads: Heads
     ) -> Tensor:
         """[prompts, the given heads]: their exact indirect effects."""
-        values = self._means(means)
-        patches = [Intervention(patch=Patch(*at, values[at])) for at in self._heads(heads)]
-        output = self._run(prompts, _column(targets), [Intervention(), *patches], read_probability)
+        values = self._check.means(means)
+        patches = [Intervention(patch=Patch(*at, values[at])) for at in self._check.heads(heads)]
+        wanted = self._check.targets(targets, prompts)
+        output = self._run(prompts, wanted, [Intervention(), *patches], read_probability)
         return output.values[:, 1:, 0, 0] - output.values[:, :1, 0, 0]
 
     def estimated_effects(
         self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
     ) -> Tensor:
         """Like `indirect_effects`, to first order and far cheaper. Exact where it cannot fork."""
+        prompts = self._check.prompts(prompts)
         if not self.forks(prompts):
             return self.indirect_effects(prompts, targets, means)
-        wanted, values = self._checked(prompts, _column(targets))[:, 0], self._means(means)
-        effects = self._shrinking(
-            lambda: estimate_forked(self.anatomy, prompts, wanted, values, self.budget)
-        )
+        wanted, values = self._check.targets(targets, prompts)[:, 0], self._check.means(means)
+        with torch.inference_mode(False):  # a caller's mode would rule out the backward pass
+            effects = self._shrinking(
+                lambda: estimate_forked(self.anatomy, prompts, wanted, values, self.budget)
+            )
         return require_finite(self.anatomy, effects)
 
     def contributions(self, means: Tensor | ArrayLike, heads: Heads) -> dict[int, Tensor]:
         """Per layer, the given heads' means sent through its output projection."""
-        values = self._means(means)
+        values = self._check.means(means)
         chosen: dict[int, Tensor] = defaultdict(lambda: torch.zeros(values.shape[1:]))
-        for layer, head in self._heads(heads):
+        for layer, head in self._check.heads(heads):
             chosen[layer][head] += values[layer, head]
         return {
             layer: require_finite(self.anatomy, self.anatomy.project(layer, rows.view(1, -1))[0])
@@ -150,51 +156,55 @@ class Engine:
 
     def steer(self, prompts: Sequence[Ids], targets: Ids, edits: Sequence[Edit]) -> Scores:
         """Add each edit, {layer: vector, ...}, at the last token. `{}` is the unsteered model."""
-        interventions = [Intervention(self._edit(edit)) for edit in edits]
-        values = self._run(prompts, _column(targets), interventions, read_score).values
+        interventions = [Intervention(self._check.edit(edit)) for edit in edits]
+        wanted = self._check.targets(targets, prompts)
+        values = self._run(prompts, wanted, interventions, read_score).values
         return Scores(values[:, :, 0, 0], values[:, :, 0, 1].long())
 
     def greedy(self, prompts: Sequence[Ids], edits: Sequence[Edit], fed: Sequence[Ids]) -> Greedy:
         """What steered generation picks, given that it has produced the `fed` tokens so far."""
-        interventions = [Intervention(self._edit(edit)) for edit in edits]
+        require_one_each(prompts, fed, "lists of fed tokens")
+        prompts = self._check.prompts(prompts)
+        # The norms come from a pass, which takes at least one intervention.
+        interventions = [Intervention(self._check.edit(edit)) for edit in edits or [{}]]
         tokens: dict[int, list[list[int]]] = {}
         norms = torch.empty(len(prompts), self.layers)
         for length in sorted(set(map(len, fed))):
             group = [i for i, answer in enumerate(fed) if len(answer) == length]
             sequences = [[*prompts[i], *fed[i]] for i in group]
-            unused = [[0] * (1 + length)] * len(group)
+            unused = _no_targets(group, 1 + length)
             output = self._run(sequences, unused, interventions, read_greedy, trace=True)
-            tokens |= zip(group, output.values[..., 1].long().tolist(), strict=True)
+            tokens |= zip(group, output.values[:, : len(edits), :, 1].long().tolist(), strict=True)
             norms[group] = output.norms
         return Greedy([tokens[index] for index in range(len(prompts))], norms)
 
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
         """For each text, the log-probability of every token but the first."""
-        self._checked(texts, [[0]] * len(texts))
+        texts = self._check.prompts(texts)
         return self._shrinking(lambda: token_logprobs(self.anatomy, texts, self.budget))
 
     def decode(self, vector: Tensor | ArrayLike) -> Tensor:
         """[vocabulary]: the probabilities if this vector were the last block's output."""
-        return decoded(self.anatomy, _tensor("a vector", vector, (self.hidden,)))
+        return decoded(self.anatomy, self._check.vector(vector))
 
     def continuations(self) -> Continuations:
         return Continuations(self.anatomy)
 
     def steering(self, edit: Edit, starts: Ids | None = None) -> AbstractContextManager[None]:
         """A context in which the model's own `forward` and `generate` are steered."""
-        return steering(self.anatomy, self._edit(edit), starts)
+        return steering(self.anatomy, self._check.edit(edit), starts)
 
     def _run(
         self,
         sequences: Sequence[Ids],
-        targets: Sequence[Ids],
+        targets: Tensor,
         interventions: Sequence[Intervention],
         read: Reader,
         trace: bool = False,
     ) -> Output:
-        job = Job(sequences, self._checked(sequences, targets), interventions, read, trace)
+        job = Job(self._check.prompts(sequences), targets, interventions, read, trace)
         output = Output.empty(self.anatomy, job, 1 if read is read_probability else 2)
-        executor = run_forked if self.forks(sequences) else run_plain
+        executor = run_forked if self.forks(job.sequences) else run_plain
         self._shrinking(lambda: executor(self.anatomy, job, self.budget, output))
         for result in (output.values, output.heads):
             require_finite(self.anatomy, result)
@@ -232,45 +242,6 @@ class Engine:
                     raise self.anatomy.refusal("one prompt does not fit in memory") from error
             self.budget = dataclasses.replace(self.budget, rows=self.budget.rows // 2)
 
-    def _checked(self, prompts: Sequence[Ids], targets: Sequence[Ids]) -> Tensor:
-        anatomy = self.anatomy
-        if len(prompts) != len(targets):
-            raise FvbenchError(f"got {len(prompts)} prompts but {len(targets)} targets")
-        for ids in (*prompts, *targets):
-            if len(ids) == 0 or min(ids) < 0 or max(ids) >= anatomy.vocabulary:
-                raise FvbenchError(f"prompts and targets need ids in 0..{anatomy.vocabulary - 1}")
-            if anatomy.context and len(ids) > anatomy.context:
-                raise FvbenchError(
-                    f"a prompt has {len(ids)} tokens, but {anatomy.name} takes {anatomy.context}"
-                )
-        return torch.tensor(targets or torch.empty(0, 1).numpy(), dtype=torch.long)
 
-    def _means(self, means: Tensor | ArrayLike) -> Tensor:
-        return _tensor("means", means, (self.layers, self.heads, self.head_size))
-
-    def _heads(self, heads: Heads) -> list[tuple[int, int]]:
-        pairs = [(int(layer), int(head)) for layer, head in heads]
-        for layer, head in pairs:
-            if not (0 <= layer < self.layers and 0 <= head < self.heads):
-                raise FvbenchError(
-                    f"no head {(layer, head)} in {self.layers} layers of {self.heads} heads"
-                )
-        return pairs
-
-    def _edit(self, edit: Edit) -> dict[int, Tensor]:
-        if outside := [layer for layer in edit if not 0 <= layer < self.layers]:
-            raise FvbenchError(f"no layer {outside[0]}: layers are 0..{self.layers - 1}")
-        return {int(layer): _tensor("a vector", v, (self.hidden,)) for layer, v in edit.items()}
-
-
-def _column(targets: Ids) -> list[list[int]]:
-    return [[int(target)] for target in targets]
-
-
-def _tensor(what: str, values: Tensor | ArrayLike, shape: tuple[int, ...]) -> Tensor:
-    tensor = torch.as_tensor(values).detach().to("cpu", torch.float32)
-    if tensor.shape != shape:
-        raise FvbenchError(f"{what} for this model must have shape {shape}, not {(*tensor.shape,)}")
-    if not tensor.isfinite().all():
-        raise FvbenchError(f"found NaN or infinity in {what}")
-    return tensor
+def _no_targets(prompts: Sized, tail: int = 1) -> Tensor:
+    return torch.zeros(len(prompts), tail, dtype=torch.long)

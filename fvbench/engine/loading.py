@@ -1,5 +1,6 @@
 """From a checkpoint to a stock Hugging Face model."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -23,10 +24,8 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
         require_extra("peft", "peft")
     try:
         if checkpoint.base:
-            from peft import PeftModel
-
             base = load_model(checkpoint.base, dtype, device_map, trust_remote_code)
-            return PeftModel.from_pretrained(base, str(checkpoint.download())).eval()
+            return _with_adapter(base, checkpoint)
         return _from_pretrained(checkpoint, _DTYPES[dtype], device_map, trust_remote_code)
     except FvbenchError:
         raise
@@ -43,14 +42,28 @@ def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, t
     folder = checkpoint.download()
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
     wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    factory = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
+    factory: Any = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
     options = {"dtype": dtype, "device_map": devices, "trust_remote_code": trust}
     with ExitStack() as stack:
         if logging.is_progress_bar_enabled():  # it would break up the study's own bar
             logging.disable_progress_bar()
             stack.callback(logging.enable_progress_bar)
         model, report = factory.from_pretrained(folder, output_loading_info=True, **options)
-    # Transformers would go on with random values in their place.
-    if missing := sorted(report["missing_keys"]):
-        raise FvbenchError(f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}")
+    _refuse_missing(checkpoint, report["missing_keys"])
     return model.eval()
+
+
+def _with_adapter(base: Any, checkpoint: Checkpoint) -> Any:
+    from peft import PeftModel, get_peft_model_state_dict, load_peft_weights
+
+    folder = str(checkpoint.download())
+    model = PeftModel.from_pretrained(base, folder)
+    needed = get_peft_model_state_dict(model, save_embedding_layers=False)
+    _refuse_missing(checkpoint, needed.keys() - load_peft_weights(folder, device="cpu").keys())
+    return model.eval()
+
+
+def _refuse_missing(checkpoint: Checkpoint, names: Collection[str]) -> None:
+    """The libraries would go on with fresh values in their place."""
+    if names:
+        raise FvbenchError(f"{checkpoint.name} lacks {len(names)} weights, such as {min(names)}")

@@ -64,10 +64,10 @@ class _Pass:
         targets = job.targets[self.batch]
         wanted = targets.flatten().repeat(self.copies).to(logits.device)
         values = job.read(logits[:, -job.tail :].flatten(0, 1).float(), wanted)
-        return values.unflatten(0, (self.copies, *targets.shape)).transpose(0, 1).cpu()
+        return torch.unflatten(values, 0, (self.copies, *targets.shape)).transpose(0, 1).cpu()
 
     def _tails(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (self.copies, -1))[:, :, -self.job.tail :]
+        return torch.unflatten(rows, 0, (self.copies, -1))[:, :, -self.job.tail :]
 
     def _before_projection(self, layer: int, _module: nn.Module, args: Any) -> Any:
         attended = args[0].clone()

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from math import sqrt
 
 import torch
 from torch import Tensor
@@ -13,32 +14,32 @@ from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output
 from fvbench.engine.packing import Budget
 from fvbench.engine.plain import run_plain
+from fvbench.errors import FvbenchError
 
 Executor = Callable[[Anatomy, Job, Budget, Output], None]
 
-_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
-"""Relative error that rounding explains."""
+_LEAST_MOVE = 1e-5
+"""Not zero: equal rows of one batch may be rounded differently."""
 _LOGITS = 512
 
 
 def self_check(anatomy: Anatomy, budget: Budget) -> str:
     """Refuse a model that cannot be benchmarked. Returns why forking cannot serve it, or ""."""
     _check_projections(anatomy)
-    job = _probe(anatomy)
+    job = _probe(anatomy, budget)
     plain = _run(run_plain, anatomy, job, budget)
-    require_finite(anatomy, plain.values)
-    for index, what in enumerate(["a vector added to a block", "a patched head"], start=1):
-        if torch.equal(plain.values[:, index], plain.values[:, 0]):
-            raise anatomy.refusal(f"{what} does not move its logits")
-    if _error(plain.values[0, 0], plain.values[-1, 0]) > _TOLERANCE[anatomy.dtype]:
-        raise anatomy.refusal("it gives different logits for one prompt twice")
+    _check_interventions(anatomy, require_finite(anatomy, plain.values))
+    if obstacle := _hidden_obstacle(anatomy):
+        return obstacle
     try:
         forked = _run(run_forked, anatomy, job, budget)
+    except FvbenchError as error:
+        return str(error).removeprefix(str(anatomy.refusal("")))
     except Exception as error:  # foreign code on shapes that it has never seen
         return f"forking failed ({first_line(error)})"
-    error_found = max(_error(forked.values, plain.values), _error(forked.heads, plain.heads))
-    if not error_found <= _TOLERANCE[anatomy.dtype]:
-        return f"forking differs from the model's own forward pass by {error_found:.2g}"
+    for found, expected in [(forked.values, plain.values), (forked.heads, plain.heads)]:
+        if not (gap := _error(found, expected)) <= _tolerance(anatomy):
+            return f"forking differs from the model's own forward pass by {gap:.2g}"
     return ""
 
 
@@ -57,20 +58,44 @@ def _check_projections(anatomy: Anatomy) -> None:
         attended = seen[anatomy.projections[layer]][0][0].flatten(0, -2)[-1].float().cpu()
         rows = torch.cat([one_head_each * attended, attended[None]])
         parts = require_finite(anatomy, anatomy.project(layer, rows))
-        if _error(parts[:-1].sum(0), parts[-1]) > 3 * _TOLERANCE[anatomy.dtype]:
+        if _error(parts[:-1].sum(0), parts[-1]) > 3 * _tolerance(anatomy):
             raise anatomy.refusal(f"the heads of block {layer} do not sum to its projection")
 
 
-def _probe(anatomy: Anatomy) -> Job:
+def _check_interventions(anatomy: Anatomy, logits: Tensor) -> None:
+    if _error(logits[0, 0], logits[-1, 0]) > _tolerance(anatomy):
+        raise anatomy.refusal("it gives different logits for one prompt twice")
+    for index, what in enumerate(["a vector added to a block", "a patched head"], start=1):
+        if _error(logits[:, index], logits[:, 0]) <= _LEAST_MOVE:
+            raise anatomy.refusal(f"{what} does not move its logits")
+
+
+def _hidden_obstacle(anatomy: Anatomy) -> str:
+    """What forking leaves out, and short prompts or a coarse dtype would not show."""
+    if any(name.endswith(".sinks") for name, _ in anatomy.blocks[0].named_parameters()):
+        return "its attention has learned sinks"
+    if getattr(anatomy.config, "attn_temperature_tuning", False):
+        return "its attention temperature depends on a token's place in the batch"
+    return ""
+
+
+def _probe(anatomy: Anatomy, budget: Budget) -> Job:
     """Prompts of two lengths that share a prefix, and the first of them again."""
     rng, generator = random.Random(0), torch.Generator().manual_seed(0)
     tokens = [rng.randrange(3, min(anatomy.vocabulary, 2000)) for _ in range(10)]
     prompts = [tokens[:6], tokens[:2] + tokens[6:9], tokens[:6]]
-    middle = anatomy.layers // 2
-    vector = torch.randn(anatomy.hidden, generator=generator)
-    patch = Patch(middle, anatomy.heads - 1, torch.randn(anatomy.head_size, generator=generator))
-    interventions = [Intervention(), Intervention({middle: vector}), Intervention(patch=patch)]
     targets = torch.zeros(len(prompts), 1, dtype=torch.long)
+    first = Job(prompts[:1], targets[:1], [], _read_centred, trace=True)
+    clean, middle = _run(run_plain, anatomy, first, budget), anatomy.layers // 2
+
+    # As large as what they meet, or rounding could swallow them.
+    def draw(size: int, norm: Tensor) -> Tensor:
+        return torch.randn(size, generator=generator) * require_finite(anatomy, norm) / sqrt(size)
+
+    vector = draw(anatomy.hidden, clean.norms[0, middle] / 2)
+    value = draw(anatomy.head_size, clean.heads[0, middle].norm() * 2)
+    patch = Patch(middle, anatomy.heads - 1, value)
+    interventions = [Intervention(), Intervention({middle: vector}), Intervention(patch=patch)]
     return Job(prompts, targets, interventions, _read_centred, trace=True)
 
 
@@ -82,6 +107,11 @@ def _run(executor: Executor, anatomy: Anatomy, job: Job, budget: Budget) -> Outp
     output = Output.empty(anatomy, job, min(_LOGITS, anatomy.vocabulary))
     executor(anatomy, job, budget, output)
     return output
+
+
+def _tolerance(anatomy: Anatomy) -> float:
+    """The relative error that rounding explains."""
+    return {torch.float16: 2e-2, torch.bfloat16: 8e-2}.get(anatomy.dtype, 1e-3)
 
 
 def _error(found: Tensor, expected: Tensor) -> float:

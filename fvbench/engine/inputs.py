@@ -1,0 +1,82 @@
+"""What callers pass to the engine, checked against the model and brought into one form."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence, Sized
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fvbench.engine.anatomy import Anatomy
+from fvbench.errors import FvbenchError
+from fvbench.ids import Ids
+
+Edit = Mapping[int, Tensor | ArrayLike]
+Heads = Iterable[Sequence[int]]
+
+
+class Inputs:
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy = anatomy
+
+    def ids(self, values: Ids, what: str) -> list[int]:
+        """From a list, a tuple, an array or a tensor."""
+        try:
+            ids = list(map(operator.index, values))
+        except TypeError as error:
+            raise FvbenchError(f"{what} must be a list of token ids") from error
+        if ids and not 0 <= min(ids) <= max(ids) < self._anatomy.vocabulary:
+            raise FvbenchError(f"{what} must hold ids in 0..{self._anatomy.vocabulary - 1}")
+        return ids
+
+    def prompts(self, prompts: Iterable[Ids]) -> list[list[int]]:
+        name, context = self._anatomy.name, self._anatomy.context
+        checked = [self.ids(prompt, "each prompt") for prompt in prompts]
+        if not all(checked):
+            raise FvbenchError("each prompt needs at least one token")
+        if context and (longest := max(map(len, checked), default=0)) > context:
+            raise FvbenchError(f"a prompt has {longest} tokens, but {name} takes {context}")
+        return checked
+
+    def targets(self, targets: Ids, prompts: Sized) -> Tensor:
+        """[prompts, 1]"""
+        ids = self.ids(targets, "the targets")
+        require_one_each(prompts, ids, "targets")
+        return torch.tensor(ids, dtype=torch.long)[:, None]
+
+    def means(self, means: Tensor | ArrayLike) -> Tensor:
+        anatomy = self._anatomy
+        return _tensor("means", means, (anatomy.layers, anatomy.heads, anatomy.head_size))
+
+    def vector(self, vector: Tensor | ArrayLike) -> Tensor:
+        return _tensor("a vector", vector, (self._anatomy.hidden,))
+
+    def heads(self, heads: Heads) -> list[tuple[int, int]]:
+        layers, each = self._anatomy.layers, self._anatomy.heads
+        pairs = [(int(layer), int(head)) for layer, head in heads]
+        for layer, head in pairs:
+            if not (0 <= layer < layers and 0 <= head < each):
+                raise FvbenchError(f"no head {(layer, head)} in {layers} layers of {each} heads")
+        return pairs
+
+    def edit(self, edit: Edit) -> dict[int, Tensor]:
+        layers = range(self._anatomy.layers)
+        if not isinstance(edit, Mapping):
+            raise FvbenchError("each edit must be a dict from layers to vectors")
+        if outside := [layer for layer in edit if layer not in layers]:
+            raise FvbenchError(f"no layer {outside[0]!r}: layers are 0..{layers[-1]}")
+        return {int(layer): self.vector(vector) for layer, vector in edit.items()}
+
+
+def require_one_each(prompts: Sized, others: Sized, what: str) -> None:
+    if len(prompts) != len(others):
+        raise FvbenchError(f"got {len(prompts)} prompts but {len(others)} {what}")
+
+
+def _tensor(what: str, values: Tensor | ArrayLike, shape: tuple[int, ...]) -> Tensor:
+    tensor = torch.as_tensor(values).detach().to("cpu", torch.float32)
+    if tensor.shape != shape:
+        raise FvbenchError(f"{what} for this model must have shape {shape}, not {(*tensor.shape,)}")
+    if not tensor.isfinite().all():
+        raise FvbenchError(f"found NaN or infinity in {what}")
+    return tensor
