@@ -60,7 +60,7 @@ class Checkpoint:
                     allow_patterns=patterns,
                     ignore_patterns=["*/*", "consolidated*"],
                 )
-        except OSError as error:
+        except Exception as error:  # the HTTP library's errors are not OSErrors
             raise FvbenchError(f"cannot download {self.name}: {first_line(error)}") from error
 
     def tokenizer_folder(self) -> Path:
@@ -121,11 +121,7 @@ def resolve(name: str) -> Checkpoint:
         folder = _snapshot(name, repo, revision or None)
     folder = folder.absolute()
     if (folder / "adapter_config.json").exists():
-        base = _read_json(folder / "adapter_config.json")
-        if not base.get("base_model_name_or_path"):
-            raise FvbenchError(f"{name}: adapter_config.json does not name a base model")
-        at = f"@{base['revision']}" if base.get("revision") else ""
-        return Checkpoint(name, folder, repo, resolve(base["base_model_name_or_path"] + at))
+        return Checkpoint(name, folder, repo, _base_of(name, folder))
     if not (folder / "config.json").exists():
         inside = [str(file.parent) for file in Path(name).glob("*/config.json")]
         raise unknown("model (the folder has no config.json)", name, inside)
@@ -136,21 +132,48 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
+def _base_of(name: str, folder: Path) -> Checkpoint:
+    config = _read_json(folder / "adapter_config.json")
+    base = config.get("base_model_name_or_path")
+    if not base or Path(base).resolve() == folder.resolve():
+        raise FvbenchError(f"{name}: adapter_config.json does not name another model as its base")
+    at = f"@{config['revision']}" if config.get("revision") and not Path(base).is_dir() else ""
+    try:
+        return resolve(base + at)
+    except FvbenchError as error:
+        raise FvbenchError(f"the base of the adapter {name}: {error}") from error
+
+
 def _snapshot(name: str, repo: str, revision: str | None) -> Path:
-    """The hub client falls back on its cache by itself, so a stored run repeats offline."""
+    """Without the hub, its client's cache serves, so a stored run repeats offline."""
     from huggingface_hub import errors, hf_hub_download
 
-    problems: list[Exception] = []
-    for file in ("config.json", "adapter_config.json"):
+    offline = not _hub_answers(repo, revision)
+    found: list[str] = []
+    for file in ("config.json", "adapter_config.json"):  # an adapter may come with both
         try:
-            return Path(hf_hub_download(repo, file, revision=revision)).parent
-        except (OSError, ValueError, errors.EntryNotFoundError) as error:
-            problems.append(error)
-    if isinstance(problems[0], errors.GatedRepoError):
-        raise FvbenchError(f"{name} is gated: accept its licence on the hub, then `hf auth login`")
-    if isinstance(problems[0], errors.RevisionNotFoundError):
-        raise FvbenchError(f"unknown revision {revision!r} of {repo}")
-    raise unknown("model (no such folder, and the hub did not serve it)", name, _nearby(name))
+            found.append(hf_hub_download(repo, file, revision=revision, local_files_only=offline))
+        except errors.GatedRepoError as error:
+            message = f"{name} is gated: accept its licence on the hub, then `hf auth login`"
+            raise FvbenchError(message) from error
+        except errors.RevisionNotFoundError as error:
+            raise FvbenchError(f"unknown revision {revision!r} of {repo}") from error
+        except (OSError, ValueError, errors.EntryNotFoundError):
+            continue
+    if not found:
+        raise unknown("model (no such folder, and the hub did not serve it)", name, _nearby(name))
+    return Path(found[0]).parent
+
+
+def _hub_answers(repo: str, revision: str | None) -> bool:
+    """Asks once. For a file that it has not cached, the client would retry for half a minute."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repo, "config.json", revision=revision))
+    except Exception as error:  # the HTTP library differs between versions of the client
+        return isinstance(error, errors.HfHubHTTPError)
+    return True
 
 
 def _nearby(name: str) -> list[str]:

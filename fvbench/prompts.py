@@ -41,7 +41,10 @@ class Tokenizer:
         except Exception as error:  # every tokenizer backend raises errors of its own
             message = f"cannot load the tokenizer of {checkpoint.name}: {first_line(error)}"
             raise FvbenchError(message) from error
-        return cls(tokenizer, checkpoint.context())
+        loaded = cls(tokenizer, checkpoint.context())
+        if len(loaded.ordinary_ids) < 2:  # transformers makes up an empty one
+            raise FvbenchError(f"the tokenizer of {checkpoint.name} lacks its vocabulary file")
+        return loaded
 
     def pieces(self, texts: Sequence[str], markup: bool = False) -> list[list[int]]:
         """Ids without BOS. Unless the text is `markup`, `<s>` and the like in it stay text."""
@@ -58,6 +61,8 @@ class Tokenizer:
 
     def prompts(self, asked: Sequence[tuple[str, str]], markup: bool = False) -> list[Prompt]:
         """For each text and answer, the two tokenized together and cut where the answer begins."""
+        for _, answer in asked if markup else ():
+            self._refuse_markup(answer)
         alone = self.encode([text for text, _ in asked], markup)
         together = self.encode([f"{text} {answer}" for text, answer in asked], markup)
         return [self._cut(*parts) for parts in zip(asked, alone, together, strict=True)]
@@ -83,8 +88,7 @@ class Tokenizer:
         """The model's own template around a user's message, up to the start of its reply."""
         if not self.hf.chat_template:
             raise LeftOut("the model has no chat template")
-        if special := next((t for t in self.hf.all_special_tokens if t in message), None):
-            raise LeftOut(f"the text holds {special!r}, which a chat template would read as markup")
+        self._refuse_markup(message)
         text = self.hf.apply_chat_template(
             [{"role": "user", "content": message}],
             tokenize=False,
@@ -93,6 +97,16 @@ class Tokenizer:
             strftime_now=_TEMPLATE_DATE.strftime,
         )
         return str(text)
+
+    def _refuse_markup(self, text: str) -> None:
+        if special := next((token for token in self._special_texts if token in text), None):
+            raise LeftOut(f"the text holds {special!r}, which a chat template would read as markup")
+
+    @cached_property
+    def _special_texts(self) -> list[str]:
+        """A template's turn markers are often special without having a role such as BOS."""
+        added = [token.content for token in self.hf.added_tokens_decoder.values() if token.special]
+        return [*self.hf.all_special_tokens, *added]
 
     @cached_property
     def lead(self) -> list[int]:
