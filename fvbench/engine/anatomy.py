@@ -4,13 +4,12 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fvbench.engine.linear import fast_linear_forward, plain_cpu_linears
+from fvbench.engine.linear import FastLinears
 from fvbench.errors import FvbenchError
 
 _PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "attn_out")
@@ -39,7 +38,7 @@ class Anatomy:
         self.inner = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.keeps_logits = "logits_to_keep" in inspect.signature(self.inner.forward).parameters
         self._modules: list[nn.Module] = list(model.modules())
-        self._linears = plain_cpu_linears(self._modules)
+        self.linears = FastLinears(self._modules)
         self.blocks = self._text_blocks()
         self.projections = [self._projection(layer) for layer in range(len(self.blocks))]
         self.layers = len(self.blocks)
@@ -67,10 +66,8 @@ class Anatomy:
                 before = self.config._attn_implementation
                 stack.callback(setattr, self.config, "_attn_implementation", before)
                 self.config._attn_implementation = attention
-            for linear in self._linears if fast else ():
-                if "forward" not in vars(linear):  # accelerate keeps its own there
-                    vars(linear)["forward"] = partial(fast_linear_forward, linear)
-                    stack.callback(vars(linear).pop, "forward")
+            if fast:
+                self.linears.install(stack)
             yield stack
 
     def logits(self, normed: Tensor) -> Tensor:

@@ -66,16 +66,15 @@ class PackedAttention:
         if len(output) > packed:
             paths = self.packing.paths
             context = self._kept[layer] if self._keep else self._gathered(key, value, paths)
-            forks = (part[:, packed:] for part in (query, key, value))
-            attended = self._of_forks(*forks, context=context, rule=rule)
+            query, key, value = (part[:, packed:] for part in (query, key, value))
+            attended = self._of_forks(query, key, value, context, rule)
             into = output[packed:].unflatten(0, (-1, *self.packing.tail_rows.shape))
             into.copy_(attended.permute(2, 1, 3, 0, 4, 5))
         return output.flatten(1, 2)
 
     def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
-        return _take(key[:, : self.packing.rows], paths), _take(
-            value[:, : self.packing.rows], paths
-        )
+        packed = self.packing.rows
+        return _take(key[:, :packed], paths), _take(value[:, :packed], paths)
 
     def _among_prompts(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
         segments, group = self.packing.segments, query.shape[2]
@@ -88,7 +87,7 @@ class PackedAttention:
             self._masks[slot] = _mask(places <= own, own - places, rule, query)[None]
         mask = self._masks[slot]
         if rule.softcap:
-            attended = _weights(query @ key.mT, mask, rule).to(value.dtype) @ value
+            attended = _weights(query.float() @ key.float().mT, mask, rule).to(value.dtype) @ value
         else:
             attended = nn.functional.scaled_dot_product_attention(
                 query, key, value, mask, scale=rule.scaling
@@ -103,14 +102,14 @@ class PackedAttention:
         query, key, value = (
             part.unflatten(1, (-1, prompts, tail)).transpose(1, 2) for part in (query, key, value)
         )
-        query, earlier = query.contiguous(), context[0].shape[2]
-        scores = [(query.flatten(2, 4) @ context[0].mT).unflatten(2, query.shape[2:5])]
+        # Scores can be in the thousands, where half precision is off by whole units.
+        query, keys = query.float().contiguous(), context[0].float()
+        earlier, rows = keys.shape[2], query.shape[2:5]
+        scores = [torch.unflatten(query.flatten(2, 4) @ keys.mT, 2, rows)]
         scores += [(query * key[:, :, :, i, None, None]).sum(-1, True) for i in range(tail)]
         weights = _weights(torch.cat(scores, -1), self._fork_mask(rule, query), rule)
         weights = weights.to(value.dtype)
-        attended = (weights[..., :earlier].flatten(2, 4) @ context[1]).unflatten(
-            2, query.shape[2:5]
-        )
+        attended = torch.unflatten(weights[..., :earlier].flatten(2, 4) @ context[1], 2, rows)
         for i in range(tail):
             attended.addcmul_(weights[..., earlier + i, None], value[:, :, :, i, None, None])
         return attended
@@ -130,7 +129,7 @@ class PackedAttention:
 
 
 def _take(rows: Tensor, index: Tensor) -> Tensor:
-    return rows.index_select(1, index.flatten().to(rows.device)).unflatten(1, index.shape)
+    return torch.unflatten(rows.index_select(1, index.flatten().to(rows.device)), 1, index.shape)
 
 
 def _mask(visible: Tensor, distance: Tensor, rule: Rule, like: Tensor) -> Tensor:
@@ -141,7 +140,7 @@ def _mask(visible: Tensor, distance: Tensor, rule: Rule, like: Tensor) -> Tensor
 
 def _weights(scores: Tensor, mask: Tensor, rule: Rule) -> Tensor:
     if rule.softcap:
-        capped = torch.tanh(scores.float() * (rule.scaling / rule.softcap)) * rule.softcap
+        capped = torch.tanh(scores * (rule.scaling / rule.softcap)) * rule.softcap
         return (capped + mask).softmax(-1)
     return torch.add(mask, scores, alpha=rule.scaling).softmax(-1)
 

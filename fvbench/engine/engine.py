@@ -53,7 +53,10 @@ class Greedy(NamedTuple):
 
 
 class Engine:
-    """Interventions on a stock Hugging Face model, which is left as it was after every call."""
+    """Interventions on a stock Hugging Face model, which is left as it was after every call.
+
+    `frozen` promises that the weights will not change, which lets a CPU keep a faster copy.
+    """
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class Engine:
         name: str = "the model",
         executor: Literal["forking", "plain"] = "forking",
         memory_mb: int | None = None,
+        frozen: bool = False,
     ) -> None:
         if executor not in _EXECUTORS:
             raise unknown("executor", executor, _EXECUTORS)
@@ -71,6 +75,8 @@ class Engine:
         self.head_size, self.hidden = anatomy.head_size, anatomy.hidden
         self._check = Inputs(anatomy)
         self.budget = plan_budget(anatomy, memory_mb)
+        if frozen:
+            anatomy.linears.freeze()
         self.fallback = self_check(anatomy, self.budget)
         """Why the plain executor stands in for the forking one; empty if it does not."""
         if self.fallback:

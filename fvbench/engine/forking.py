@@ -73,7 +73,7 @@ class _Forks:
                     normed.split(at_once), wanted.split(at_once), strict=True
                 )
             ]
-        return torch.cat(values).unflatten(0, (-1, *targets.shape)).transpose(0, 1).cpu()
+        return torch.unflatten(torch.cat(values), 0, (-1, *targets.shape)).transpose(0, 1).cpu()
 
     def _attach(self, stack: ExitStack) -> None:
         for layer, block in enumerate(self.anatomy.blocks):
@@ -88,7 +88,7 @@ class _Forks:
         return self.packing.rows + bisect.bisect_right(self.starts, layer) * len(self.clean)
 
     def _fork_view(self, rows: Tensor) -> Tensor:
-        return rows[0, self.packing.rows :].unflatten(0, (-1, *self.packing.tail_rows.shape))
+        return torch.unflatten(rows[0, self.packing.rows :], 0, (-1, *self.packing.tail_rows.shape))
 
     def _last_prompt_rows(self, rows: Tensor) -> Tensor:
         return rows[0, self.packing.tail_rows[:, 0].to(rows.device)].float()

@@ -1,28 +1,60 @@
 """float32 linear layers through oneDNN.
 
 Torch sends them to MKL, which leaves the widest vector units of many CPUs idle. oneDNN ships
-with torch, reads the weights where they lie and computes in float32 too.
+with torch and computes in float32 too.
 """
 
+import os
 import platform
 from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+AVAILABLE = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_MOST_BYTES_COPIED = 2 << 30
+_ROWS = 512
+"""The size of batch that the kernel's layout is chosen for."""
 
-def plain_cpu_linears(modules: Iterable[nn.Module]) -> list[nn.Linear]:
-    """Subclasses, such as quantized layers, keep their own forward."""
-    if not torch.backends.mkldnn.is_available() or platform.machine() not in ("x86_64", "AMD64"):
-        return []
-    return [m for m in modules if type(m) is nn.Linear and type(m.weight) is nn.Parameter]
+# Two caches keep a kernel for each count of rows that they have seen. Forking has many counts,
+# and at the default capacity their kernels would take a gigabyte.
+for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "256")
 
 
-def fast_linear_forward(linear: nn.Linear, rows: Tensor) -> Tensor:
-    weight = linear.weight
-    if torch.is_grad_enabled() or not weight.is_cpu or weight.dtype != torch.float32:
-        return nn.functional.linear(rows, weight, linear.bias)
-    return onednn_product(rows, weight, linear.bias)
+class FastLinears:
+    """Subclasses of `nn.Linear`, such as quantized layers, keep their own forward."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        linears = [m for m in modules if type(m) is nn.Linear and type(m.weight) is nn.Parameter]
+        self._linears = linears if AVAILABLE else []
+        self._reordered: dict[nn.Linear, Tensor] = {}
+
+    def freeze(self) -> None:
+        """Copy a small model's weights into the kernel's layout. They must not change later."""
+        served = [linear for linear in self._linears if _is_served(linear.weight)]
+        if sum(linear.weight.nbytes for linear in served) <= _MOST_BYTES_COPIED:
+            for linear in served:
+                weight = linear.weight.detach()
+                self._reordered[linear] = torch.ops.mkldnn._reorder_linear_weight(weight, _ROWS)
+
+    def install(self, stack: ExitStack) -> None:
+        """Until the stack closes."""
+        for linear in self._linears:
+            if "forward" not in vars(linear):  # accelerate keeps its own there
+                vars(linear)["forward"] = partial(self._forward, linear)
+                stack.callback(vars(linear).pop, "forward")
+
+    def _forward(self, linear: nn.Linear, rows: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not _is_served(linear.weight):
+            return nn.functional.linear(rows, linear.weight, linear.bias)
+        return onednn_product(rows, self._reordered.get(linear, linear.weight), linear.bias)
+
+
+def _is_served(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32
 
 
 def onednn_product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
