@@ -1,5 +1,6 @@
 """Steering around the model's own `forward` and `generate`."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -22,7 +23,13 @@ def steering(
     """
     masks: list[Tensor | None] = [None]
 
-    def note_mask(_model: nn.Module, _args: Any, options: dict[str, Any]) -> None:
+    parameters = inspect.signature(anatomy.inner.forward).parameters
+
+    def note_mask(_model: nn.Module, args: Any, keywords: dict[str, Any]) -> None:
+        options = dict(zip(parameters, args, strict=False)) | keywords
+        kept = options.get("logits_to_keep")
+        if options.get("past_key_values") is not None and isinstance(kept, int) and kept > 1:
+            raise FvbenchError("assisted generation cannot be steered: it checks many tokens a step")
         if starts is None and options.get("use_cache") is False:
             raise FvbenchError("steering needs use_cache=True: the cache holds the steered tokens")
         mask = options.get("attention_mask")

@@ -41,7 +41,8 @@ def patched_effects(
     prompts, targets = [twin.ids for twin in twins], [twin.target for twin in twins]
     values = effects.values.copy()
     exact = engine.effects_of(prompts, targets, means.values, heads).numpy()
-    values[:, *zip(*heads, strict=True)] = exact
+    layers, numbers = np.array(heads).T
+    values[:, layers, numbers] = exact
     return Effects(values=values, exact=False)
 
 
