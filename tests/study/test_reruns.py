@@ -1,0 +1,127 @@
+"""One store, and one change at a time: just the affected stages run again."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from fvbench.method.presentations import Demonstrations
+from fvbench.store import Store
+from tests.study.studies import design_of, edit_weights, run_study
+
+FROM_HEADS = {"patched", "measured"}
+FROM_TWINS = {"twins", "effects"} | FROM_HEADS
+
+
+def design(toy, **keys):
+    usual = {"models": [str(toy.post)], "layer_rules": ["third"], "variants": ["joint", "chat"]}
+    return design_of(toy, presentations=["demo", "instruction", "chat"], **usual | keys)
+
+
+@pytest.fixture(scope="module")
+def first(toy, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("store")
+    return cache, *run_study(design(toy), cache)
+
+
+@pytest.fixture
+def own(toy, first, tmp_path):
+    """A copy of the toy, with a copy of its store inside."""
+    copy = toy.copy(tmp_path / "toy")
+    shutil.copytree(first[0], copy.folder / "store")
+    return copy
+
+
+def rerun(own, **keys):
+    return run_study(design(own, **keys), own.folder / "store")[1]
+
+
+def test_moved_files_and_settings_that_change_no_number_rerun_nothing(own):
+    file = own.tasks / "animal.json"
+    file.write_text(json.dumps(json.loads(file.read_text()), indent=4))
+    assert not rerun(own, memory_mb=64, tolerance=0.5)
+
+
+def test_changed_weights_rerun_everything(own, first):
+    edit_weights(own.post, lambda _name, array: array * np.float32(1.001))
+    assert rerun(own) == first[2]
+
+
+def test_a_changed_chat_template_reruns_everything(own, first):
+    file = own.post / "chat_template.jinja"
+    file.write_text(file.read_text().replace("<user>", "<user> please"))
+    assert rerun(own) == first[2]
+
+
+@pytest.mark.parametrize("keys", [{"dtype": "bfloat16"}, {"seed": 1}], ids=str)
+def test_dtype_and_seed_rerun_everything(own, first, keys):
+    assert rerun(own, **keys) == first[2]
+
+
+def test_another_revision_reruns_everything_and_the_same_commit_nothing(own, tmp_path, monkeypatch):
+    repo = tmp_path / "hub" / "models--org--toy"
+    (repo / "refs").mkdir(parents=True)
+    for name, commit in {"main": "a" * 40, "tag": "a" * 40, "next": "b" * 40}.items():
+        (repo / "refs" / name).write_text(commit)
+        shutil.copytree(own.post, repo / "snapshots" / commit, dirs_exist_ok=True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repo.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    everything = rerun(own, models=["org/toy"], variants=["demo"])
+    assert everything["measured"] == 2
+    assert not rerun(own, models=["org/toy@tag"], variants=["demo"])
+    assert rerun(own, models=["org/toy@next"], variants=["demo"]) == everything
+
+
+def test_a_changed_task_leaves_the_other_tasks_extraction(own, first):
+    file = own.tasks / "animal.json"
+    document = json.loads(file.read_text())
+    file.write_text(json.dumps(document | {"pairs": document["pairs"][1:]}))
+    computed = rerun(own)
+    for stage in ("tokens", "successes", "prompted", "means", "twins", "effects"):
+        assert computed[stage] == first[2][stage] / 2, stage
+    assert "facts" not in computed
+
+
+def test_a_changed_presentation_reruns_only_its_own_stages(own):
+    class Polite(Demonstrations):
+        name = "polite"
+
+        def __init__(self, word):
+            self.word = word
+
+        def render(self, trial, tokenizer):
+            return f"{self.word} {super().render(trial, tokenizer)}"
+
+    def computed(word):
+        return rerun(own, presentations_=[Polite(word)], variants=["joint", "polite"])
+
+    assert computed("please")["successes"] == 2
+    assert not computed("please")
+    assert computed("now")["successes"] == 2
+
+
+def test_the_head_count_reruns_only_what_follows_the_effects(own):
+    assert set(rerun(own, sizes={"heads": 2})) == FROM_HEADS
+
+
+def test_the_corpus_reruns_only_uninformative_instructions(own, first):
+    own.corpus.write_text("tell me the word now\nsay its name please\n")
+    computed = rerun(own)
+    assert {"matches", "twins", "effects"} <= set(computed) <= {"matches"} | FROM_TWINS
+    assert computed["twins"] == first[2]["twins"] - 2
+
+
+def test_the_settings_rerun_only_the_evaluation(own):
+    assert set(rerun(own, settings=["zero-shot"])) == {"measured"}
+
+
+def test_damaged_entries_are_computed_again(toy, own, first):
+    damaged = Store(own.folder / "store").entries()[::5]
+    for number, entry in enumerate(damaged):
+        content = entry.read_bytes()
+        flipped = content[:-1] + bytes([content[-1] ^ 1])
+        entry.write_bytes(content[: len(content) // 2] if number % 2 else flipped)
+    results, computed = run_study(design(toy), own.folder / "store")
+    assert computed.total() == len(damaged)
+    assert (results.cases, results.models) == (first[1].cases, first[1].models)
