@@ -112,7 +112,9 @@ class Tokenizer:
     def lead(self) -> list[int]:
         """What a text is scored after, since its first token needs a distribution too."""
         eos = self.hf.eos_token_id
-        return self.bos or (self.pieces(["\n"])[0] if eos is None else [eos])
+        if lead := self.bos or (self.pieces(["\n"])[0] if eos is None else [eos]):
+            return lead
+        raise LeftOut("the tokenizer has no BOS, EOS or newline token to score a text after")
 
     @cached_property
     def ordinary_ids(self) -> list[int]:

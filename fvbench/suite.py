@@ -29,6 +29,7 @@ class Sizes(_Table):
 
     shots: PositiveInt
     test_items: Limit
+    prompted_sharing: PositiveInt
     selection: Literal["exact", "halving"]
     selection_items: Limit
     halving_start: PositiveInt

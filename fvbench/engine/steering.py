@@ -29,7 +29,9 @@ def steering(
         options = dict(zip(parameters, args, strict=False)) | keywords
         kept = options.get("logits_to_keep")
         if options.get("past_key_values") is not None and isinstance(kept, int) and kept > 1:
-            raise FvbenchError("assisted generation cannot be steered: it checks many tokens a step")
+            raise FvbenchError(
+                "assisted generation cannot be steered: it checks many tokens a step"
+            )
         if starts is None and options.get("use_cache") is False:
             raise FvbenchError("steering needs use_cache=True: the cache holds the steered tokens")
         mask = options.get("attention_mask")

@@ -58,6 +58,17 @@ def demonstrated(
     ]
 
 
+def sharing_demonstrations(trials: Sequence[Trial], group: int) -> list[Trial]:
+    """Each `group` of trials takes the first one's demonstrations, which then run only once.
+
+    For test items only: a training item could meet itself among them.
+    """
+    return [
+        trial._replace(demonstrations=trials[index - index % group].demonstrations)
+        for index, trial in enumerate(trials)
+    ]
+
+
 def in_setting(
     setting: Setting, queries: Sequence[Pair], pool: Sequence[Pair], shots: int, seed: int
 ) -> list[Trial]:

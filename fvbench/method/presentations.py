@@ -83,4 +83,9 @@ class Chat(Presentation):
         return tokenizer.chat(f"{trial.instruction}\nQ: {trial.query.input}") + "A:"
 
 
-PRESENTATIONS: tuple[Presentation, ...] = (Demonstrations(), Instruction(), InstructionWithDemonstrations(), Chat())
+PRESENTATIONS: tuple[Presentation, ...] = (
+    Demonstrations(),
+    Instruction(),
+    InstructionWithDemonstrations(),
+    Chat(),
+)

@@ -39,7 +39,8 @@ def copy_notes(results: Results) -> list[str]:
 
 
 def data_line(results: Results) -> str:
-    origins = sorted({task.origin for task in results.tasks.values()})
+    # What follows a semicolon, such as how the pairs were checked, is in the provenance table.
+    origins = sorted({task.origin.partition(";")[0] for task in results.tasks.values()})
     return (
         f"Profile: {results.profile}. Task data: {listed(origins) or 'none'}. "
         f"Corpus of real text: {results.corpus}."

@@ -14,6 +14,7 @@ from fvbench.method.variants import Part, Variant
 from fvbench.results.records import Case
 from fvbench.study.localization import Localization
 from fvbench.study.stages import Source, Stages
+from fvbench.tasks.library import family
 
 _EVALUATION_SIZES = (
     *("shots", "heads", "layer_step", "tuned_heads", "tuned_scales"),
@@ -103,6 +104,8 @@ class Cases:
         names = list(self._design.tasks)
         place = names.index(task)
         for other in [*names[place + 1 :], *names[:place]]:
+            if family(other) == family(task):
+                continue  # the same task at another size would steer as well
             with contextlib.suppress(LeftOut):
                 return self.stages.means(source._replace(task=other))
         raise LeftOut(f"no other task of the suite has {part.means} means")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from fvbench.checkpoints import Checkpoint
+from fvbench.checkpoints import Checkpoint, Remember
 from fvbench.errors import FvbenchError, require_extra
 from fvbench.filters.base import Filter
 from fvbench.filters.hf import HfFilter
@@ -45,13 +45,21 @@ def filter_name(suite: Suite, checkpoint: Checkpoint) -> str:
 class Resident:
     """Loads on first use, after freeing whatever was loaded. A model that failed stays failed."""
 
-    def __init__(self, suite: Suite) -> None:
-        self._suite = suite
+    def __init__(self, suite: Suite, remember: Remember) -> None:
+        self._suite, self._remember = suite, remember
+        self._weights: dict[str, str] = {}
         self._holder: tuple[str, str] | None = None
         self._engine: Engine | None = None
         self._vllm: Filter | None = None
         self._tokenizer: tuple[str, Tokenizer] | None = None
         self._failures: dict[str, str] = {}
+
+    def weights(self, checkpoint: Checkpoint) -> str:
+        """Asked again after loading, or results would be stored under other weights' key."""
+        now = checkpoint.fingerprint(self._remember)
+        if self._weights.setdefault(checkpoint.name, now) != now:
+            raise FvbenchError(f"the files of {checkpoint.name} changed during the run")
+        return now
 
     def engine(self, checkpoint: Checkpoint) -> "Engine":
         self._take(checkpoint, "hf")
@@ -78,7 +86,9 @@ class Resident:
         def ask() -> T:
             if self._vllm is None:
                 self._vllm = self._connect(checkpoint, url) if url else self._start(checkpoint)
-            return question(self._vllm)
+            answer = question(self._vllm)
+            self.weights(checkpoint)  # an engine loads when it is first asked, or restarted
+            return answer
 
         return self._guarded(checkpoint, ask)
 
@@ -113,7 +123,9 @@ class Resident:
         from fvbench.engine.engine import Engine
 
         options = {"dtype", "device_map", "trust_remote_code", "executor", "memory_mb"}
-        return Engine.load(checkpoint, **self._suite.model_dump(include=options))
+        engine = Engine.load(checkpoint, frozen=True, **self._suite.model_dump(include=options))
+        self.weights(checkpoint)
+        return engine
 
     def _start(self, checkpoint: Checkpoint) -> Filter:
         from fvbench.filters.vllm_offline import OfflineFilter

@@ -32,7 +32,7 @@ class Study:
     def __init__(self, design: Design, store: Store, selected: Iterable[CaseId]) -> None:
         self.design, self.store = design, store
         self.selected = sorted(set(selected))
-        self._resident = Resident(design.suite)
+        self._resident = Resident(design.suite, store.remember)
         self._cases = cache(self._open)
         self.case = cache(self._case)
         self.model_record = cache(self._model_record)
@@ -67,7 +67,7 @@ class Study:
             if following is None or following[:2] != job[:2]:
                 while waiting:
                     self._try(waiting.pop(0), announce, wait=True)
-                self._cases(job.model).stages.forget_texts()
+                self.stages(job.model).forget_texts()
 
     def results(self, models: Sequence[str]) -> Results:
         """The selected cases of these models."""
@@ -76,8 +76,11 @@ class Study:
         results.models = {name: found for name in models if (found := self.model_record(name))}
         return results
 
+    def stages(self, model: str) -> Stages:
+        return self._cases(model).stages
+
     def failures(self, model: str) -> list[str]:
-        return list(self._cases(model).stages.failures.values())
+        return list(self.stages(model).failures.values())
 
     def give_up(self, model: str, reason: str) -> None:
         """Whatever this model still lacks fails with `reason` instead of being computed here."""
@@ -136,7 +139,7 @@ class Study:
     def _open(self, model: str) -> Cases:
         checkpoint, resident = self.design.checkpoints[model], self._resident
         try:
-            weights = checkpoint.fingerprint(self.store.remember)
+            weights = resident.weights(checkpoint)
         except OSError as error:
             weights = "unreadable"  # nothing is stored under this, as every stage fails
             self.give_up(model, f"cannot read {error.filename}: {error.strerror}")

@@ -81,13 +81,13 @@ class Library:
 
     def other_instructions(self, task: Task) -> list[str]:
         """Distinct instructions that tell a model nothing about this task, in a stable order."""
-        family = _family(task.name)
+        own_family = family(task.name)
         # This also leaves out every sibling that shares the task's instruction file.
         own = set(chain(*task.instructions.values()))
         others = (
             text
             for name, instructions in self._pool.items()
-            if _family(name) != family
+            if family(name) != own_family
             for text in chain(*instructions.values())
         )
         return [text for text in dict.fromkeys(others) if text not in own]
@@ -116,7 +116,8 @@ class Library:
         raise unknown("task", name_or_file, self.names())
 
 
-def _family(name: str) -> str:
+def family(name: str) -> str:
+    """Equal for siblings: one task at two sizes, or under two names."""
     return re.sub(r"_[35]$", "", _BUNDLED_COUNTERPART.get(name, name))
 
 

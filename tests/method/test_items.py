@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fvbench.errors import FvbenchError
-from fvbench.method.items import draw, in_setting, partition
+from fvbench.method.items import demonstrated, draw, in_setting, partition, sharing_demonstrations
 from fvbench.method.presentations import Presentation, Trial
 from fvbench.tasks.task import Pair, Task
 from tests.method.builders import pairs, sizes
@@ -59,3 +59,11 @@ def test_prompts_have_the_papers_layout():
     assert render(Trial(query), None) == "Q: hot\nA:"
     assert render(Trial(query, "Opposite"), None) == "Opposite\nQ: hot\nA:"
     assert render(Trial(query, "", (Pair("a", "b"),)), None) == "Q: a\nA: b\n\nQ: hot\nA:"
+
+
+def test_shared_demonstrations_keep_each_query():
+    trials = demonstrated(pairs(5), pairs(40)[5:], 10, seed=0)
+    shared = sharing_demonstrations(trials, 2)
+    assert [trial.query for trial in shared] == pairs(5)
+    assert [t.demonstrations for t in shared] == [trials[i].demonstrations for i in (0, 0, 2, 2, 4)]
+    assert sharing_demonstrations(trials, 1) == trials

@@ -11,9 +11,20 @@ from fvbench.engine.engine import Engine
 from fvbench.errors import FvbenchError
 from fvbench.filters.hf import HfFilter
 from fvbench.method.variants import DEMO, Variant
+from fvbench.store import Store
 from fvbench.study.design import CaseId
 from fvbench.study.stages import Stages
-from tests.study.studies import design_of, edit_weights, find, outcomes, run_study, small, zero_shot
+from fvbench.study.study import Study
+from tests.study.studies import (
+    damage,
+    design_of,
+    edit_weights,
+    find,
+    outcomes,
+    run_study,
+    small,
+    zero_shot,
+)
 from tests.toy import VOCABULARY
 
 
@@ -199,3 +210,24 @@ def test_one_model_is_in_memory_at_a_time(toy, tmp_path, monkeypatch):
         gc.enable()
     assert alive == [0, 0, 0]
     assert all(weight() is None for weight in loaded)
+
+
+def test_weights_that_change_during_a_run_store_nothing(toy, tmp_path):
+    own = toy.copy(tmp_path / "toy")
+    design = small(own)
+    study = Study(design, Store(tmp_path / "store"), design.cases())
+    study.stages(str(own.base))
+    damage(own.base)
+    study.run(study.jobs(), lambda _job, _done: None)
+    assert all("changed during the run" in study.case(case).error for case in design.cases())
+    assert not any(key.startswith("means") for key in study.store.computed)
+
+
+def test_the_wrong_task_is_never_a_sibling(toy, tmp_path):
+    (pairs,) = [file for file in toy.tasks.glob("animal.*") if "instructions" not in file.name]
+    siblings = [shutil.copy(pairs, tmp_path / f"animal_{size}{pairs.suffix}") for size in (3, 5)]
+    design = small(toy, tasks=list(map(str, siblings)), variants=["wrong-task"])
+    results, _ = run_study(design, tmp_path / "store")
+    assert [case.left_out for case in results.cases] == 2 * [
+        ["no other task of the suite has demo means"]
+    ]

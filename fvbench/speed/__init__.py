@@ -1,0 +1,1 @@
+"""Baselines and timing for the speed benchmarks in bench/."""
