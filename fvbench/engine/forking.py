@@ -17,7 +17,7 @@ from fvbench.engine.job import Job, Output, read_probability
 from fvbench.engine.packing import Budget, Packing
 from fvbench.ids import Ids
 
-_LOGITS_AT_ONCE = 7 << 20
+_LOGITS_AT_ONCE = 5 << 20
 """On a CPU, larger blocks leave the cache and are mapped afresh from the system each time."""
 _ESTIMATED_AT_ONCE = 32
 """Prompts whose keys and values, in all layers, are kept for a backward pass."""

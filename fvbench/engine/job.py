@@ -56,7 +56,8 @@ class Output:
 
 
 def read_probability(logits: Tensor, targets: Tensor) -> Tensor:
-    return logits.softmax(-1).gather(1, targets[:, None])
+    """Overwrites the logits: a second block of their size would be paged in anew every time."""
+    return torch.softmax(logits, -1, out=logits).gather(1, targets[:, None])
 
 
 def read_score(logits: Tensor, targets: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class Workloads:
         engine, suite, queries = (
             self.engine,
             self.design.suite,
-            self.items.tuning[: _PROMPTS["sweep"]],
+            self.items.extraction[: _PROMPTS["sweep"]],
         )
         trials = in_setting(setting, queries, self.items.extraction, suite.sizes.shots, suite.seed)
         prompts, targets = _columns(Presentation().prompts(trials, self.tokenizer))
