@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from fvbench.errors import FvbenchError
+from fvbench.files import BUNDLED
 from fvbench.results.baseline import Baseline
 from fvbench.results.gate import Gate
 from fvbench.study.design import Design
@@ -27,10 +28,9 @@ def design_of(config: pytest.Config) -> Design:
     }
     given = {key: value for key, value in flags.items() if value not in (None, [], {})}
     suite = load_suite(option.fv_suite, parse_assignments(option.fv_set), given)
-    presentations = itertools.chain(*config.hook.pytest_fvbench_presentations())
-    return Design(
-        suite, list(presentations), list(itertools.chain(*config.hook.pytest_fvbench_variants()))
-    )
+    presentations = list(itertools.chain(*config.hook.pytest_fvbench_presentations()))
+    variants = list(itertools.chain(*config.hook.pytest_fvbench_variants()))
+    return Design(suite, presentations, variants)
 
 
 def folder(config: pytest.Config, path: Path) -> Path:
@@ -53,11 +53,8 @@ def gate_of(config: pytest.Config, design: Design) -> tuple[Gate | None, str]:
     if not asked and not path.exists():
         return None, "none"
     baseline = Baseline.load(path)
-    if not asked and (baseline.profile != suite.profile or baseline.task_names() - {*design.tasks}):
-        return (
-            None,
-            f"{path} is not comparable (another profile or other tasks), so nothing is gated",
-        )
+    if not asked and (other := _of_another_study(path, baseline, design)):
+        return None, f"{path} is not comparable ({other}), so nothing is gated"
     against = {suite.model_names[-1]: option.fv_baseline_model} if option.fv_baseline_model else {}
     if not against and not {entry.model for entry in baseline.cases} & {*suite.model_names}:
         message = f"{path} has none of this run's models"
@@ -65,3 +62,17 @@ def gate_of(config: pytest.Config, design: Design) -> tuple[Gate | None, str]:
             raise FvbenchError(f"{message}; name the one to hold against with --fv-baseline-model")
         return None, f"{message}, so nothing is gated"
     return Gate(baseline, suite.model_names, against, suite.tolerance), str(path)
+
+
+def _of_another_study(path: Path, baseline: Baseline, design: Design) -> str:
+    """Why a baseline that nobody asked for has nothing to say about this run; else ""."""
+    if baseline.profile != design.suite.profile or baseline.task_names() - {*design.tasks}:
+        return "another profile or other tasks"
+    # A clone comes with the default suite's baseline. Trying other settings there is no failure.
+    if path.resolve() == (BUNDLED / "reports" / "baseline.json").resolve():
+        protocols = (design.protocol(case.task, case.variant) for case in design.cases())
+        if design.suite != load_suite() and not any(
+            p in baseline.protocols.values() for p in protocols
+        ):
+            return "it is the default suite's"
+    return ""
