@@ -77,15 +77,12 @@ def find_successes(
     queries = pool[: limit(sizes.selection_items)] if texts else pool
     instructions = best_instructions(judge, texts, queries, sizes) if texts else {}
     shown = list(instructions) or [""]
-    if judge.presentation.demonstrated:
-        groups = _with_demonstrations(shown, pool, sizes, seed)
-        most = math.ceil(sizes.max_draws / len(shown))
-    else:
-        groups = ([Trial(query, text) for text in shown] for query in queries)
-        most = len(queries)
     per_success = len(shown) if sizes.common_items else 1
     needed = sizes.min_successes * per_success
-    trials, outcomes = _gather(judge, groups, most, len(shown), needed, sizes)
+    candidates = _in_turn(shown, queries, together=sizes.common_items)
+    if judge.presentation.demonstrated:
+        candidates = _with_demonstrations(itertools.cycle(candidates), pool, sizes, seed)
+    trials, outcomes = _gather(judge, candidates, per_success, max(sizes.mean_prompts, needed))
     accuracy = sum(outcomes) / len(outcomes)
     if sizes.selection == "exact" and texts and not judge.presentation.demonstrated:
         accuracy = sum(instructions.values()) / len(instructions)  # known on every item
@@ -102,29 +99,46 @@ def find_successes(
     return Successes(trials=trials, accuracy=accuracy, instructions=instructions)
 
 
+def _in_turn(shown: Sequence[str], queries: Sequence[Pair], together: bool) -> Iterator[Trial]:
+    """Every query under every instruction.
+
+    Unless a query's trials must stay `together`, each query comes once before any comes again.
+    The first few successes would otherwise all be about the same few inputs.
+    """
+    if together:
+        return (Trial(query, text) for query in queries for text in shown)
+    return (
+        Trial(query, shown[(place + turn) % len(shown)])
+        for turn in range(len(shown))
+        for place, query in enumerate(queries)
+    )
+
+
 def _with_demonstrations(
-    shown: Sequence[str], pool: Sequence[Pair], sizes: Sizes, seed: int
-) -> Iterator[list[Trial]]:
+    trials: Iterator[Trial], pool: Sequence[Pair], sizes: Sizes, seed: int
+) -> Iterator[Trial]:
     rng = seeded(seed, "extraction")
-    for query in itertools.cycle(pool):
-        yield [Trial(query, text, draw(pool, query, sizes.shots, rng)) for text in shown]
+    for trial in itertools.islice(trials, sizes.max_draws):
+        yield trial._replace(demonstrations=draw(pool, trial.query, sizes.shots, rng))
 
 
 def _gather(
-    judge: Judge, groups: Iterator[list[Trial]], most: int, size: int, needed: int, sizes: Sizes
+    judge: Judge, candidates: Iterator[Trial], size: int, enough: int
 ) -> tuple[list[Trial], list[bool]]:
-    """Judge up to `most` groups, each one query under every instruction, until enough succeed."""
-    wanted = math.ceil(max(sizes.mean_prompts, needed) * (1 + _SPARE_SHARE))
+    """Judge groups of `size` trials, which succeed only as a whole, until there are `enough`."""
+    wanted = math.ceil(enough * (1 + _SPARE_SHARE))
+    # A batch that turns out too large wastes little when its prompts are short.
+    largest = wanted * (2 if judge.presentation.demonstrated else 8)
     successes: list[Trial] = []
     outcomes: list[bool] = []
-    while len(successes) < wanted and (left := most - len(outcomes) // size):
+    while len(successes) < wanted:
         rate = (len(successes) + 1) / (len(outcomes) + 1)
-        count = math.ceil(min((wanted - len(successes)) / rate, 2 * wanted) / size)
-        batch = list(itertools.islice(groups, min(count, left)))
-        judge([trial for group in batch for trial in group])
-        for group in batch:
-            right = judge(group)
-            outcomes += right
-            if all(right) or not sizes.common_items:
-                successes += itertools.compress(group, right)
+        groups = math.ceil(min((wanted - len(successes)) / rate, largest) / size)
+        if not (batch := list(itertools.islice(candidates, groups * size))):
+            break
+        right = judge(batch)
+        outcomes += right
+        for start in range(0, len(batch), size):
+            if right[start : start + size] == [True] * size:
+                successes += batch[start : start + size]
     return successes, outcomes

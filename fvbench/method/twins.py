@@ -53,9 +53,7 @@ def shuffled_twins(
     count: int,
     rng: random.Random,
 ) -> Twins:
-    """Trials whose labels hold the answer come last: tasks with few labels may have no others."""
-    ordered = sorted(successes, key=_labels_reveal)
-    chosen = itertools.islice(itertools.cycle(ordered), count)
+    chosen = itertools.islice(itertools.cycle(_unrevealing(successes)), count)
     trials = [presentation.uninformative(trial, rng) for trial in chosen]
     return Twins(prompts=presentation.prompts(trials, tokenizer), stand_ins={})
 
@@ -69,7 +67,7 @@ def instruction_twins(
 ) -> Twins:
     prompts: list[Prompt] = []
     texts: dict[str, dict[str, list[str]]] = {}
-    waiting = sorted(successes, key=_labels_reveal)
+    waiting = _unrevealing(successes)
     for kind, stand_ins in kinds.items():
         for stand_in in stand_ins:
             usable = [t for t in waiting if not stands_in(t.query.output, stand_in.text)]
@@ -83,6 +81,11 @@ def instruction_twins(
     if len(prompts) < 2:
         raise LeftOut("every uninformative text holds the answers to its queries")
     return Twins(prompts=prompts, stand_ins=texts)
+
+
+def _unrevealing(trials: Sequence[Trial]) -> list[Trial]:
+    """Those whose demonstrations do not show the answer; a task with few labels may have none."""
+    return [trial for trial in trials if not _labels_reveal(trial)] or list(trials)
 
 
 def _labels_reveal(trial: Trial) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from fvbench.method.variants import Part, Variant
 from fvbench.results.records import Case
 from fvbench.study.localization import Localization
 from fvbench.study.stages import Source, Stages
-from fvbench.tasks.library import family
 
 _EVALUATION_SIZES = (
     *("shots", "heads", "layer_step", "tuned_heads", "tuned_scales"),
@@ -101,14 +101,12 @@ class Cases:
             raise LeftOut(f"{' '.join(source[1:]).strip()}: {reason}") from None
         if part.task == "own":
             return own
-        names = list(self._design.tasks)
-        place = names.index(task)
-        for other in [*names[place + 1 :], *names[:place]]:
-            if family(other) == family(task):
-                continue  # the same task at another size would steer as well
+        # Relatives, such as english-french and english-german, would partly steer for each other.
+        others = [name for name in self._design.tasks if _first_word(name) != _first_word(task)]
+        for other in seeded(self._suite.seed, "wrong task", task).sample(others, len(others)):
             with contextlib.suppress(LeftOut):
                 return self.stages.means(source._replace(task=other))
-        raise LeftOut(f"no other task of the suite has {part.means} means")
+        raise LeftOut(f"no unrelated task of the suite has {part.means} means")
 
     def _prompted(self, task: str, slot: Slot) -> str | None:
         sources = {self._source(task, part, slot.length) for part in slot.variant.parts}
@@ -157,6 +155,10 @@ class Cases:
         with store.locked(self.stages.key("measured", self._design.item_keys[task])):
             # If they fail together, each is tried alone: one vector may overflow and no other.
             return self.stages.attempt(digest(sorted(recipes)), compute)
+
+
+def _first_word(name: str) -> str:
+    return re.split("[-_]", name)[0]
 
 
 @contextlib.contextmanager

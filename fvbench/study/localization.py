@@ -1,6 +1,5 @@
 """One model's sets of heads, chosen over all of the suite's tasks."""
 
-import contextlib
 from collections.abc import Callable
 from functools import cache
 
@@ -69,8 +68,11 @@ class Localization:
         maps = [self._map(presentation)]
         for other in LEAST_OVER:
             if other != presentation and other in self._design.presentations:
-                with contextlib.suppress(LeftOut):
+                try:
                     maps.append(self._map(other))
+                except LeftOut:
+                    if other in self._design.top_heads:  # its heads matter, but were not measured
+                        raise
         return maps
 
     def _by_task(

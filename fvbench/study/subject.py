@@ -24,6 +24,9 @@ _COMPUTING = [
     "prompts.py",
     "ids.py",
     "hashing.py",
+    "results/records.py",
+    "tasks/corpus.py",
+    "tasks/task.py",
 ]
 
 
@@ -51,4 +54,5 @@ def code_fingerprint() -> str:
     """The stages' version. A number that someone must remember to raise would go stale."""
     files = sorted(file for pattern in _COMPUTING for file in _PACKAGE.glob(pattern))
     sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    return digest(sources, [version(name) for name in ("torch", "transformers", "tokenizers")])
+    libraries = ("torch", "transformers", "tokenizers", "numpy")
+    return digest(sources, [version(name) for name in libraries])

@@ -16,9 +16,10 @@ from fvbench.tasks.instructions import (
     read_instructions,
 )
 from fvbench.tasks.reading import TASK_SUFFIXES, read_task
-from fvbench.tasks.task import Task
+from fvbench.tasks.task import Pair, Task
 
 _TASKS_FOR_OWN_POOL = 5
+_SHARE_OF_SAME_TASK = 0.1
 
 # The same tasks under the papers' names: their instructions are informative for one another.
 _BUNDLED_COUNTERPART = {
@@ -81,16 +82,31 @@ class Library:
 
     def other_instructions(self, task: Task) -> list[str]:
         """Distinct instructions that tell a model nothing about this task, in a stable order."""
-        own_family = family(task.name)
+        alike = {_family(name) for name in [task.name, *self._bundled_with_same_pairs(task)]}
         # This also leaves out every sibling that shares the task's instruction file.
         own = set(chain(*task.instructions.values()))
         others = (
             text
             for name, instructions in self._pool.items()
-            if family(name) != own_family
+            if _family(name) not in alike
             for text in chain(*instructions.values())
         )
         return [text for text in dict.fromkeys(others) if text not in own]
+
+    def _bundled_with_same_pairs(self, task: Task) -> list[str]:
+        """A user's file may hold a bundled task under any name."""
+        if Path(task.file) in self._bundled.pairs.get(task.name, []):
+            return []
+        own = set(task.pairs)
+        return [
+            name
+            for name, pairs in self._bundled_pairs.items()
+            if len(own & pairs) >= _SHARE_OF_SAME_TASK * min(len(own), len(pairs))
+        ]
+
+    @cached_property
+    def _bundled_pairs(self) -> dict[str, set[Pair]]:
+        return {name: set(read_task(files[0]).pairs) for name, files in self._bundled.pairs.items()}
 
     @cached_property
     def _pool(self) -> dict[str, Instructions]:
@@ -116,7 +132,7 @@ class Library:
         raise unknown("task", name_or_file, self.names())
 
 
-def family(name: str) -> str:
+def _family(name: str) -> str:
     """Equal for siblings: one task at two sizes, or under two names."""
     return re.sub(r"_[35]$", "", _BUNDLED_COUNTERPART.get(name, name))
 

@@ -68,3 +68,9 @@ def test_instructions_are_held_to_their_length_in_tokens():
     assert fitting([long, "#" * 65], "long", RULES) == [long]
     with pytest.raises(LeftOut, match="at most 16 tokens"):
         fitting([long], "short", RULES)
+
+
+def test_few_successes_still_cover_as_many_inputs_and_all_instructions():
+    found = run(Instruction(), lambda text: True, TEXTS, common_items=False, mean_prompts=20)
+    assert len({trial.query for trial in found.trials[:20]}) == 20
+    assert Counter(trial.instruction for trial in found.trials[:20]) == dict.fromkeys(TEXTS[:5], 4)

@@ -229,5 +229,5 @@ def test_the_wrong_task_is_never_a_sibling(toy, tmp_path):
     design = small(toy, tasks=list(map(str, siblings)), variants=["wrong-task"])
     results, _ = run_study(design, tmp_path / "store")
     assert [case.left_out for case in results.cases] == 2 * [
-        ["no other task of the suite has demo means"]
+        ["no unrelated task of the suite has demo means"]
     ]

@@ -48,3 +48,12 @@ def test_a_bundled_task_is_complete(library, name):
 
 def test_the_bundled_corpus_has_more_texts_than_matching_needs():
     assert len(set(read_corpus("bundled"))) > 100
+
+
+def test_a_bundled_task_under_another_name_is_not_its_own_other_task(tmp_path):
+    library, file = Library(), tmp_path / "opposites.csv"
+    antonym = library.load("antonym")
+    file.write_text("input,output\n" + "".join(f"{x},{y}\n" for x, y in antonym.pairs[:50]))
+    others = library.other_instructions(library.load(str(file)))
+    assert antonym.instructions["short"][0] not in others
+    assert library.load("synonym").instructions["short"][0] in others
