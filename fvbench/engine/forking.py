@@ -1,8 +1,8 @@
 """The forking executor: an intervention costs one row, from the layer where it starts."""
 
 import bisect
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -83,6 +83,13 @@ class _Forks:
             if self.trace or layer in self.plan.patches:
                 hook = partial(self._before_projection, layer)
                 stack.enter_context(self.anatomy.projections[layer].register_forward_pre_hook(hook))
+        if isinstance(mlp := getattr(self.anatomy.blocks[-1], "mlp", None), nn.Module):
+            stack.enter_context(_only_on(mlp, self._rows_read()))
+
+    def _rows_read(self) -> Tensor:
+        """After the last attention, a prompt's earlier rows no longer matter."""
+        end = self._rows_after(self.anatomy.layers - 2)
+        return torch.cat([self.clean, torch.arange(self.packing.rows, end).to(self.clean)])
 
     def _rows_after(self, layer: int) -> int:
         return self.packing.rows + bisect.bisect_right(self.starts, layer) * len(self.clean)
@@ -122,6 +129,29 @@ class _Forks:
         if layer in self.plan.additions:
             self.plan.add(layer, self._fork_view(hidden))
         return with_hidden(output, hidden)
+
+
+@contextmanager
+def _only_on(module: nn.Module, rows: Tensor) -> Iterator[None]:
+    """Run a module that treats rows apart on these alone; it gives zero for the others."""
+    given: list[Tensor] = []
+
+    def select(_module: nn.Module, args: Any) -> Any:
+        if len(args) == 1 and args[0].ndim == 3:
+            given.append(args[0])
+            return args[0][:, rows.to(args[0].device)]
+        return None
+
+    def spread(_module: nn.Module, _args: Any, output: Any) -> Any:
+        if not given:
+            return None
+        computed = hidden_of(output)
+        whole = computed.new_zeros(given.pop().shape)
+        whole[:, rows.to(whole.device)] = computed
+        return with_hidden(output, whole)
+
+    with module.register_forward_pre_hook(select), module.register_forward_hook(spread):
+        yield
 
 
 def _forward(anatomy: Anatomy, attend: PackedAttention, rows: Tensor) -> Tensor:

@@ -91,11 +91,15 @@ class Evaluation:
         prompts = self._prompts(setting, self.items.test)
         whole = setting in self.suite.sizes.whole_answer_settings
         fed = [prompt.answer if whole else [] for prompt in prompts]
-        picked, norms = self.engine.greedy([p.ids for p in prompts], edits, fed)
+        # Tuning often lands on an edit that another variant or layer rule makes too.
+        keys = [tuple((layer, v.tobytes()) for layer, v in edit.items()) for edit in edits]
+        distinct = dict(zip(keys, edits, strict=True))
+        place = {key: index for index, key in enumerate(distinct)}
+        picked, norms = self.engine.greedy([p.ids for p in prompts], [*distinct.values()], fed)
         residual = norms.mean(0).numpy()
         outcomes = []
-        for index, edit in enumerate(edits):
-            runs = [(p, tokens[index]) for p, tokens in zip(prompts, picked, strict=True)]
+        for key, edit in zip(keys, edits, strict=True):
+            runs = [(p, tokens[place[key]]) for p, tokens in zip(prompts, picked, strict=True)]
             first = bits(tokens[0] == prompt.target for prompt, tokens in runs)
             complete = bits(self._is_whole(*run) for run in runs) if whole else None
             added = np.linalg.norm(sum(edit.values()))

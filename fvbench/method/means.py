@@ -1,17 +1,23 @@
 """Step 2: each head's mean output over successful prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fvbench.errors import LeftOut
+from fvbench.filters.hf import HfFilter
+from fvbench.ids import Ids
 from fvbench.prompts import Prompt
 from fvbench.store import Stored
 from fvbench.suite import Sizes
 
 if TYPE_CHECKING:
     from fvbench.engine.engine import Engine
+
+Traced = tuple[NDArray[np.float32], int]
+"""A prompt's head outputs and its most likely next token."""
 
 
 class Means(Stored):
@@ -22,21 +28,39 @@ class Means(Stored):
     disagreements: int
 
 
-def mean_outputs(engine: "Engine", prompts: Sequence[Prompt], sizes: Sizes) -> Means:
+class Tracer(HfFilter):
+    """A filter that keeps its first `most` head outputs, so that means need no second pass."""
+
+    def __init__(self, engine: Callable[[], "Engine"], most: int = 0) -> None:
+        super().__init__(engine)
+        self._most = most
+        self._kept: dict[tuple[int, ...], Traced] = {}
+
+    def greedy(self, prompts: Sequence[Ids]) -> list[int]:
+        return [token for _, token in self.trace(prompts)]
+
+    def trace(self, prompts: Sequence[Ids]) -> list[Traced]:
+        keys, known = [tuple(ids) for ids in prompts], dict(self._kept)
+        if new := [key for key in keys if key not in known]:
+            heads, tokens = self._engine().trace(new)
+            known |= zip(new, zip(heads.numpy(), tokens.tolist(), strict=True), strict=True)
+            self._kept = dict(list(known.items())[: self._most])
+        return [known[key] for key in keys]
+
+
+def mean_outputs(tracer: Tracer, prompts: Sequence[Prompt], sizes: Sizes) -> Means:
     """Only prompts that this model gets right count, whatever the filter said."""
-    total = np.zeros((engine.layers, engine.heads, engine.head_size))
-    used: list[int] = []
+    outputs: dict[int, NDArray[np.float32]] = {}
     tried = 0
-    while batch := prompts[tried : tried + sizes.mean_prompts - len(used)]:
-        trace = engine.trace([prompt.ids for prompt in batch])
-        right = np.flatnonzero(trace.greedy.numpy() == [prompt.target for prompt in batch])
-        total += trace.heads.numpy()[right].sum(0, dtype=np.float64)
-        used += (tried + right).tolist()
+    while batch := prompts[tried : tried + sizes.mean_prompts - len(outputs)]:
+        for index, (heads, token) in enumerate(tracer.trace([p.ids for p in batch]), start=tried):
+            if token == prompts[index].target:
+                outputs[index] = heads
         tried += len(batch)
-    if len(used) < min(sizes.min_successes, sizes.mean_prompts):
+    if len(outputs) < min(sizes.min_successes, sizes.mean_prompts):
         raise LeftOut(
-            f"the Hugging Face model gets only {len(used)} of the {tried} prompts right "
+            f"the Hugging Face model gets only {len(outputs)} of the {tried} prompts right "
             f"that the filter passed; {sizes.min_successes} are needed"
         )
-    values = (total / len(used)).astype(np.float32)
-    return Means(values=values, used=used, disagreements=tried - len(used))
+    values = np.mean(list(outputs.values()), axis=0, dtype=np.float64).astype(np.float32)
+    return Means(values=values, used=list(outputs), disagreements=tried - len(outputs))

@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from fvbench.errors import LeftOut
 from fvbench.filters.base import Filter
 from fvbench.hashing import seeded
@@ -25,6 +27,8 @@ class Successes(Stored):
     accuracy: float
     instructions: dict[str, float]
     """The best instructions with their accuracies, best first."""
+    means: np.ndarray = np.empty(0, np.float32)
+    """Of the first `mean_prompts` trials, if the filter's own pass gave them."""
 
 
 class Judge:

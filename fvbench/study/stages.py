@@ -11,7 +11,7 @@ from fvbench.method.evaluation import bits
 from fvbench.method.heads import Effects, first_effects, patched_effects
 from fvbench.method.items import demonstrated, sharing_demonstrations
 from fvbench.method.matching import Matcher, Matches
-from fvbench.method.means import Means, mean_outputs
+from fvbench.method.means import Means, Tracer, mean_outputs
 from fvbench.method.presentations import Presentation, Trial
 from fvbench.method.successes import Judge, Successes, find_successes, fitting
 from fvbench.method.twins import Twins, deal_stand_ins, instruction_twins, shuffled_twins
@@ -120,6 +120,8 @@ class Stages:
             if texts and source.presentation not in self.design.top_heads:
                 _ = self.design.corpus_lines  # if it cannot be had, say so before the long work
             judge, pool = self._judge(source), self.design.items[source.task].extraction
+            if not texts and self.subject.filter_name == "hf":
+                return self._traced_successes(source)
             usable = fitting(texts, source.length, judge.tokenizer) if texts else []
             return find_successes(judge, usable, pool, task.chance, self._sizes, self._suite.seed)
 
@@ -153,8 +155,10 @@ class Stages:
         successes = self.successes(source)
 
         def compute() -> Means:
-            prompts = self._presentation(source).prompts(successes.trials, self.subject.tokenizer())
-            return mean_outputs(self.subject.engine(), prompts, self._sizes)
+            if successes.means.size:
+                used = range(min(len(successes.trials), self._sizes.mean_prompts))
+                return Means(values=successes.means, used=list(used), disagreements=0)
+            return self._mean_outputs(source, successes, Tracer(self.subject.engine))
 
         sizes = self._size("mean_prompts", "min_successes")
         inputs = [successes.fingerprint, self.design.presentation_keys[source.presentation], sizes]
@@ -205,6 +209,20 @@ class Stages:
     def forget_texts(self) -> None:
         """The matcher holds a tokenizer and many scores, which only the filter's stages need."""
         vars(self).pop("_matcher", None)
+
+    def _traced_successes(self, source: Source) -> Successes:
+        """Prompts with demonstrations are long, so one pass filters them and gives their means."""
+        sizes, pool = self._sizes, self.design.items[source.task].extraction
+        tracer = Tracer(self.subject.engine, most=3 * sizes.mean_prompts)
+        judge = Judge(self._presentation(source), self.subject.tokenizer(), tracer)
+        chance = self.design.tasks[source.task].chance
+        found = find_successes(judge, [], pool, chance, sizes, self._suite.seed)
+        means = self._mean_outputs(source, found, tracer)
+        return found if means.disagreements else found.model_copy(update={"means": means.values})
+
+    def _mean_outputs(self, source: Source, successes: Successes, tracer: Tracer) -> Means:
+        prompts = self._presentation(source).prompts(successes.trials, self.subject.tokenizer())
+        return mean_outputs(tracer, prompts, self._sizes)
 
     def _fetch(
         self, stage: str, inputs: Sequence[object], kind: type[S], compute: Callable[[], S]

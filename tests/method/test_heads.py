@@ -4,7 +4,7 @@ import pytest
 from fvbench import Engine, FvbenchError
 from fvbench.method import heads
 from fvbench.method.heads import Effects
-from fvbench.method.means import Means, mean_outputs
+from fvbench.method.means import Means, Tracer, mean_outputs
 from fvbench.prompts import Prompt
 from tests import tiny
 from tests.method.builders import sizes
@@ -56,6 +56,17 @@ def test_prompts_that_the_model_gets_wrong_stay_out_of_the_means():
     targets = engine.next_tokens(ids)
     targets[1] += 1
     prompts = [Prompt(prompt, [target]) for prompt, target in zip(ids, targets, strict=True)]
-    means = mean_outputs(engine, prompts, sizes(mean_prompts=3, min_successes=3))
+    means = mean_outputs(Tracer(lambda: engine), prompts, sizes(mean_prompts=3, min_successes=3))
     assert (means.used, means.disagreements) == ([0, 2, 3], 1)
     np.testing.assert_allclose(means.values, engine.head_outputs(ids)[[0, 2, 3]].mean(0), atol=1e-5)
+
+
+def test_means_after_filtering_run_only_the_prompts_that_were_not_kept():
+    engine, ids, asked = Engine(tiny.model()), tiny.prompts(4, 5, 6), []
+    tracer = Tracer(lambda: engine, most=2)
+    prompts = [Prompt(p, [token]) for p, token in zip(ids, tracer.greedy(ids), strict=True)]
+    expected, trace = engine.head_outputs(ids).mean(0), engine.trace
+    engine.trace = lambda batch: asked.extend(batch) or trace(batch)
+    means = mean_outputs(tracer, prompts, sizes(mean_prompts=3, min_successes=3))
+    assert asked == [tuple(ids[2])]
+    np.testing.assert_allclose(means.values, expected, atol=1e-5)
