@@ -2,10 +2,8 @@
 
     pytest bench/test_speed.py -m speed --fv-profile smoke
 
-Figures are reported, never asserted; what is asserted is that the results are the same.
+Times and ratios are reported, never asserted.
 """
-
-import statistics
 
 import pytest
 
@@ -54,7 +52,8 @@ def test_layer_sweep(stage, measure, setting):
 @pytest.mark.parametrize("selection", ["exact", "halving"])
 def test_instruction_selection(stage, measure, selection):
     best = measure(stage.selection(selection))
-    assert 0 <= statistics.mean(best.values()) <= 1
+    assert len(best) == 5
+    assert list(best.values()) == sorted(best.values(), reverse=True)
 
 
 @pytest.mark.parametrize("search", ["exact", "halving-and-screening"])
