@@ -13,6 +13,8 @@ MAX_PROMPT_TOKENS = 4096
 _TEMPLATE_DATE = date(2025, 1, 1)
 """Some chat templates print today's date, which would change the results from day to day."""
 
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
 
 class Prompt(NamedTuple):
     ids: list[int]
@@ -94,7 +96,7 @@ class Tokenizer:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
+            chat_template=_TODAY.sub(_fixed_date, self.hf.get_chat_template()),
         )
         return str(text)
 
@@ -121,6 +123,10 @@ class Tokenizer:
         """The vocabulary without special and added tokens."""
         reserved = {*self.hf.all_special_ids, *self.hf.get_added_vocab().values()}
         return sorted(set(self.hf.get_vocab().values()) - reserved)
+
+
+def _fixed_date(call: re.Match[str]) -> str:
+    return f"{call[1]}{_TEMPLATE_DATE.strftime(call[2])}{call[1]}"
 
 
 def stands_in(answer: str, text: str) -> bool:

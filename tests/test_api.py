@@ -23,7 +23,7 @@ def build(family="llama"):
     return fvbench.load(tiny.model(family), TOKENIZER)
 
 
-@pytest.fixture(scope="module", params=["llama", "gpt2", "gptj"])
+@pytest.fixture(scope="module", params=["llama", "gpt2", "gpt_neo"])
 def model(request):
     return build(request.param)
 
@@ -100,7 +100,7 @@ def padded(side):
 
 
 def test_the_blocks_under_test_return_tensors_and_tuples():
-    anatomies = [build(family).engine.anatomy for family in ("llama", "gptj")]
+    anatomies = [build(family).engine.anatomy for family in ("llama", "gpt_neo")]
     kinds = [type(a.observe(a.blocks)[a.blocks[0]][1]) for a in anatomies]
     assert kinds == [torch.Tensor, tuple]
 

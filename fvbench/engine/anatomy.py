@@ -36,7 +36,10 @@ class Anatomy:
         self.vocabulary: int = self.config.vocab_size
         self.context: int | None = getattr(self.config, "max_position_embeddings", None)
         self.inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self.keeps_logits = "logits_to_keep" in inspect.signature(self.inner.forward).parameters
+        self.arguments = list(inspect.signature(self.inner.forward).parameters)
+        self.keeps_logits = "logits_to_keep" in self.arguments
+        # The supported releases of transformers differ in this name, in and out of `forward`.
+        self.cache_name = "cache" if "cache" in self.arguments else "past_key_values"
         self._modules: list[nn.Module] = list(model.modules())
         self.linears = FastLinears(self._modules)
         self.blocks = self._text_blocks()

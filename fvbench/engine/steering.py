@@ -1,6 +1,5 @@
 """Steering around the model's own `forward` and `generate`."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -23,12 +22,10 @@ def steering(
     """
     masks: list[Tensor | None] = [None]
 
-    parameters = inspect.signature(anatomy.inner.forward).parameters
-
     def note_mask(_model: nn.Module, args: Any, keywords: dict[str, Any]) -> None:
-        options = dict(zip(parameters, args, strict=False)) | keywords
+        options = dict(zip(anatomy.arguments, args, strict=False)) | keywords
         kept = options.get("logits_to_keep")
-        if options.get("past_key_values") is not None and isinstance(kept, int) and kept > 1:
+        if options.get(anatomy.cache_name) is not None and isinstance(kept, int) and kept > 1:
             raise FvbenchError(
                 "assisted generation cannot be steered: it checks many tokens a step"
             )

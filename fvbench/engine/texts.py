@@ -50,13 +50,13 @@ class Continuations:
 
     def __init__(self, anatomy: Anatomy) -> None:
         self._anatomy = anatomy
-        self._cache: Any = None
+        self._cache: dict[str, Any] = {}
 
     def extend(self, tokens: Sequence[int]) -> Tensor:
         """Append a token to each text; returns the next log-probabilities [texts, vocabulary]."""
         anatomy = self._anatomy
         column = torch.tensor(tokens, device=anatomy.device)[:, None]
         with anatomy.borrowed():
-            output = anatomy.model(input_ids=column, past_key_values=self._cache, use_cache=True)
-        self._cache = output.past_key_values
+            output = anatomy.model(input_ids=column, use_cache=True, **self._cache)
+        self._cache = {anatomy.cache_name: getattr(output, anatomy.cache_name)}
         return require_finite(anatomy, output.logits[:, -1].float().log_softmax(-1).cpu())

@@ -80,12 +80,12 @@ def filtering(engine: Engine, instruction: Ids, questions: Sequence[Ids]) -> flo
     sample = questions[: _SAMPLED_LAYERS * INSTRUCTION_BATCH]
     with torch.no_grad():
         tokens = torch.tensor([instruction] * INSTRUCTION_BATCH, device=engine.anatomy.device)
-        cache = engine.model(input_ids=tokens, use_cache=True).past_key_values
+        cache = engine.model(input_ids=tokens, use_cache=True)[engine.anatomy.cache_name]
 
     def run() -> None:
         for start in range(0, len(sample), INSTRUCTION_BATCH):
             batch = sample[start : start + INSTRUCTION_BATCH]
-            _forward(engine, batch, past_key_values=copy.deepcopy(cache))
+            _forward(engine, batch, **{engine.anatomy.cache_name: copy.deepcopy(cache)})
 
     return seconds(run) / len(sample)
 

@@ -1,5 +1,7 @@
 """Every family, loaded from a folder, against bare hooks on its eager forward pass."""
 
+import inspect
+
 import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, T5Config
@@ -9,7 +11,13 @@ from fvbench.errors import FvbenchError
 from tests import tiny
 from tests.engine.oracle import DEVICES, Oracle, assert_close, assert_equals_oracle
 
-WITH_THEIR_OWN_ATTENTION = {"gptj", "falcon", "bloom", "gpt_neo", "gpt_oss"}
+
+def can_fork(family, model):
+    """Which families go through the attention interface depends on the release of transformers."""
+    source = inspect.getsource(inspect.getmodule(type(model)))
+    return family != "gpt_oss" and "ALL_ATTENTION_FUNCTIONS" in source
+
+
 PROMPTS = tiny.prompts(20, 9, 7, 1)
 PROMPTS += [PROMPTS[0][:8], PROMPTS[0][:5] + PROMPTS[2]]
 
@@ -35,7 +43,7 @@ def engines(request, family, tmp_path_factory):
 
 def test_forks_wherever_transformers_lets_attention_be_replaced(family, engines):
     engine = engines[0]
-    assert engine.executor == ("plain" if family in WITH_THEIR_OWN_ATTENTION else "forking")
+    assert engine.executor == ("forking" if can_fork(family, engine.model) else "plain")
     assert engine.forks(PROMPTS) == (engine.executor == "forking")
     assert (engine.layers, engine.heads, engine.hidden) == (tiny.LAYERS, tiny.HEADS, tiny.HIDDEN)
 

@@ -47,7 +47,7 @@ def test_an_all_zero_effect_map_is_an_error(exact):
         first_effects(engine, [Prompt(PROMPTS[0], [5])], means, exact)
 
 
-@pytest.mark.parametrize(("family", "returned"), [("llama", torch.Tensor), ("gptj", tuple)])
+@pytest.mark.parametrize(("family", "returned"), [("llama", torch.Tensor), ("gpt_neo", tuple)])
 @pytest.mark.parametrize("mask", [[0, 0, 1, 1, 1], [1, 1, 1, 0, 0], [1] * 5])
 def test_tensor_and_tuple_blocks_move_the_last_real_position_alone(family, returned, mask):
     engine, outputs = Engine(tiny.model(family)), []
