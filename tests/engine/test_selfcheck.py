@@ -73,7 +73,7 @@ def test_a_fault_of_forking_alone_falls_back_and_says_so(fault, cause, monkeypat
 
 @pytest.mark.parametrize(
     ("family", "verdict"),
-    [("llama", "ok: forking equals"), ("bloom", "far slower: its attention cannot be replaced")],
+    [("llama", "ok: forking equals"), ("bloom", "far slower: forking failed")],
 )
 def test_fvbench_check_tells_the_shape_and_the_executor(family, verdict, tmp_path, capsys):
     assert main(["check", str(tiny.save(tmp_path, family)), "--dtype", "bfloat16"]) == 0
