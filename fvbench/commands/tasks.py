@@ -55,7 +55,7 @@ def _list(library: "Library") -> None:
 
 def _show_prompts(task: "Task", args: argparse.Namespace) -> None:
     from fvbench.checkpoints import resolve
-    from fvbench.method.items import demonstrated, in_setting, partition
+    from fvbench.method.items import in_setting, partition, prompted
     from fvbench.method.placements import third
     from fvbench.method.presentations import PRESENTATIONS, Presentation
     from fvbench.prompts import Tokenizer
@@ -72,12 +72,8 @@ def _show_prompts(task: "Task", args: argparse.Namespace) -> None:
         _show(f"setting {setting}", Presentation().prompts(trials, tokenizer)[0], tokenizer, role)
     instruction = next(iter(task.instructions.get("short", ())), "")
     for shown in (each for each in PRESENTATIONS if instruction or not each.instructed):
-        (trial,) = demonstrated(
-            items.test[:1], items.extraction, shots * shown.demonstrated, suite.seed
-        )
         try:
-            trials = [trial._replace(instruction=instruction * shown.instructed)]
-            prompt = shown.prompts(trials, tokenizer)[0]
+            prompt = shown.prompts(prompted(shown, items, suite, instruction)[:1], tokenizer)[0]
             _show(f"presentation {shown.name}", prompt, tokenizer, "head outputs are read there")
         except LeftOut as reason:
             print(f"== presentation {shown.name}: {reason}\n")

@@ -11,8 +11,8 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from fvbench.errors import FvbenchError
 from fvbench.files import write_atomically
-from fvbench.method.items import demonstrated, in_setting, sharing_demonstrations
-from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.items import in_setting, prompted
+from fvbench.method.presentations import Demonstrations, Presentation, Trial
 from fvbench.prompts import Prompt, Tokenizer
 from fvbench.study.design import Design
 
@@ -59,7 +59,7 @@ def _prefixes(design: Design) -> dict[str, str]:
 def _trials(design: Design, task: str) -> dict[str, list[Trial]]:
     items, suite = design.items[task], design.suite
     drawn = items.test, items.extraction, suite.sizes.shots, suite.seed
-    demo = sharing_demonstrations(demonstrated(*drawn), suite.sizes.prompted_sharing)
+    demo = prompted(Demonstrations(), items, suite)
     return {**{s: in_setting(s, *drawn) for s in suite.settings}, "demo": demo}
 
 

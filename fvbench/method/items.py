@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fvbench.errors import FvbenchError
 from fvbench.hashing import seeded
-from fvbench.method.presentations import Demonstrations, Trial
-from fvbench.suite import Setting, Sizes, limit
+from fvbench.method.presentations import Demonstrations, Presentation, Trial
+from fvbench.suite import Setting, Sizes, Suite, limit
 from fvbench.tasks.task import Pair, Task
 
 _TUNING_SHARE = 0.2
@@ -58,14 +58,13 @@ def demonstrated(
     ]
 
 
-def sharing_demonstrations(trials: Sequence[Trial], group: int) -> list[Trial]:
-    """Each `group` of trials takes the first one's demonstrations, which then run only once.
-
-    For test items only: a training item could meet itself among them.
-    """
+def prompted(shown: Presentation, items: Items, suite: Suite, instruction: str = "") -> list[Trial]:
+    """The test items under a presentation. Neighbours share demonstrations, which then run once."""
+    shots, group = suite.sizes.shots * shown.demonstrated, suite.sizes.prompted_sharing
+    firsts = demonstrated(items.test[::group], items.extraction, shots, suite.seed)
     return [
-        trial._replace(demonstrations=trials[index - index % group].demonstrations)
-        for index, trial in enumerate(trials)
+        Trial(query, instruction * shown.instructed, firsts[index // group].demonstrations)
+        for index, query in enumerate(items.test)
     ]
 
 

@@ -9,7 +9,7 @@ from fvbench.errors import Fatal, FvbenchError, LeftOut
 from fvbench.hashing import seeded
 from fvbench.method.evaluation import bits
 from fvbench.method.heads import Effects, first_effects, patched_effects
-from fvbench.method.items import demonstrated, sharing_demonstrations
+from fvbench.method.items import prompted
 from fvbench.method.matching import Matcher, Matches
 from fvbench.method.means import Means, Tracer, mean_outputs
 from fvbench.method.presentations import Presentation, Trial
@@ -134,11 +134,8 @@ class Stages:
 
         def compute() -> Prompted:
             judge, items = self._judge(source), self.design.items[source.task]
-            shots = self._sizes.shots if judge.presentation.demonstrated else 0
-            sharing, seed = self._sizes.prompted_sharing, self._suite.seed
-            trials = demonstrated(items.test, items.extraction, shots, seed)
-            trials = sharing_demonstrations(trials, sharing)
-            return Prompted(right=bits(judge([t._replace(instruction=best) for t in trials])))
+            trials = prompted(judge.presentation, items, self._suite, best)
+            return Prompted(right=bits(judge(trials)))
 
         inputs = [*self._shown(source), best, self._filter_key]
         inputs += self._size("shots", "prompted_sharing")

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from fvbench.errors import FvbenchError
-from fvbench.method.items import demonstrated, draw, in_setting, partition, sharing_demonstrations
-from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.items import Items, demonstrated, draw, in_setting, partition, prompted
+from fvbench.method.presentations import Demonstrations, Instruction, Presentation, Trial
+from fvbench.suite import load_suite
 from fvbench.tasks.task import Pair, Task
 from tests.method.builders import pairs, sizes
 
@@ -63,7 +64,10 @@ def test_prompts_have_the_papers_layout():
 
 def test_shared_demonstrations_keep_each_query():
     trials = demonstrated(pairs(5), pairs(40)[5:], 10, seed=0)
-    shared = sharing_demonstrations(trials, 2)
+    items = Items(extraction=pairs(40)[5:], tuning=[], test=pairs(5))
+    alone, in_twos = (load_suite(None, {"sizes": {"prompted_sharing": n}}) for n in (1, 2))
+    shared = prompted(Demonstrations(), items, in_twos)
     assert [trial.query for trial in shared] == pairs(5)
     assert [t.demonstrations for t in shared] == [trials[i].demonstrations for i in (0, 0, 2, 2, 4)]
-    assert sharing_demonstrations(trials, 1) == trials
+    assert prompted(Demonstrations(), items, alone, "not shown") == trials
+    assert prompted(Instruction(), items, alone, "Do") == [Trial(q, "Do") for q in pairs(5)]
