@@ -79,7 +79,7 @@ class Model:
         design.presentation_keys = {name: name}
         source = Source(design.library.load(str(task)).name, name, length * shown.instructed)
         # The caller can change these weights at any time, so nothing outlives the call.
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, self.engine.frozen():
             stages = Stages(self._subject(), design, Store(Path(folder)))
             cases: Cases = Cases(stages, lambda _model: cases)
             slot = Slot(design.variants[name], stages.subject.name, source.length)

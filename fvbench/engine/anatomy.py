@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fvbench.engine.linear import FastLinears
+from fvbench.engine.prefixes import Prefixes
 from fvbench.errors import FvbenchError
 
 _PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "attn_out")
@@ -42,6 +43,8 @@ class Anatomy:
         self.cache_name = "cache" if "cache" in self.arguments else "past_key_values"
         self._modules: list[nn.Module] = list(model.modules())
         self.linears = FastLinears(self._modules)
+        self.prefixes = Prefixes()
+        """Keeps nothing unless the weights are frozen."""
         self.blocks = self._text_blocks()
         self.projections = [self._projection(layer) for layer in range(len(self.blocks))]
         self.layers = len(self.blocks)

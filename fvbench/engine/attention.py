@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from fvbench.engine.packing import Packing
+from fvbench.engine.prefixes import Exchange
 
 NAME = "fvbench"
 
@@ -29,12 +29,12 @@ class Rule(NamedTuple):
 class PackedAttention:
     """Tensors here lead with the key/value head; its query heads share one matrix product."""
 
-    def __init__(self, packing: Packing, keep: bool = False) -> None:
-        self.packing = packing
+    def __init__(self, exchange: Exchange, keep: bool = False) -> None:
+        self.packing, self._exchange = exchange.packing, exchange
         self.windows: list[int | None] = []
         """One entry per layer that has run."""
         self._keep = keep
-        self._kept: list[tuple[Tensor, Tensor]] = []
+        self._contexts: dict[int, tuple[Tensor, Tensor]] = {}
         self._replaying = False
         self._masks: dict[object, Tensor] = {}
 
@@ -59,13 +59,13 @@ class PackedAttention:
         packed = 0 if self._replaying else self.packing.rows
         output = query.new_empty(query.shape[1], len(key), query.shape[2], value.shape[-1])
         if packed:
-            attended = self._among_prompts(query[:, :packed], key, value, rule)
-            output[:packed] = attended.transpose(0, 1)
-        if self._keep and packed:
-            self._kept.append(self._gathered(key, value, self.packing.paths))
+            keys = self._exchange(("keys", layer), key[:, :packed])
+            values = self._exchange(("values", layer), value[:, :packed])
+            output[:packed] = self._among_prompts(query[:, :packed], keys, values, rule)
+            if self._keep or len(output) > packed:
+                self._contexts[layer] = self._gathered(keys, values, self.packing.paths)
         if len(output) > packed:
-            paths = self.packing.paths
-            context = self._kept[layer] if self._keep else self._gathered(key, value, paths)
+            context = self._contexts.pop(layer)
             query, key, value = (part[:, packed:] for part in (query, key, value))
             attended = self._of_forks(query, key, value, context, rule)
             into = output[packed:].unflatten(0, (-1, *self.packing.tail_rows.shape))
@@ -73,8 +73,7 @@ class PackedAttention:
         return output.flatten(1, 2)
 
     def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
-        packed = self.packing.rows
-        return _take(key[:, :packed], paths), _take(value[:, :packed], paths)
+        return _take(key, paths), _take(value, paths)
 
     def _among_prompts(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
         segments, group = self.packing.segments, query.shape[2]
@@ -92,7 +91,8 @@ class PackedAttention:
             attended = nn.functional.scaled_dot_product_attention(
                 query, key, value, mask, scale=rule.scaling
             )
-        return _take(attended.reshape(len(key), -1, group, value.shape[-1]), segments.real)
+        attended = attended.reshape(len(key), -1, group, value.shape[-1])
+        return _take(attended, segments.real).transpose(0, 1)
 
     def _of_forks(
         self, query: Tensor, key: Tensor, value: Tensor, context: tuple[Tensor, Tensor], rule: Rule

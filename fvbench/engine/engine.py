@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Sized
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -14,16 +14,19 @@ from torch import Tensor
 
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.engine.anatomy import Anatomy
-from fvbench.engine.forking import estimate_forked, passes_its_window, run_forked
+from fvbench.engine.estimates import estimate_forked
+from fvbench.engine.forking import run_forked
 from fvbench.engine.inputs import Edit, Heads, Inputs, require_one_each
 from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output, Reader, read_greedy, read_probability, read_score
 from fvbench.engine.loading import load_model
 from fvbench.engine.memory import is_out_of_memory, plan_budget
+from fvbench.engine.passes import passes_its_window
 from fvbench.engine.plain import run_plain
+from fvbench.engine.prefixes import Prefixes
 from fvbench.engine.selfcheck import require_finite, self_check
 from fvbench.engine.steering import steering
-from fvbench.engine.texts import Continuations, decoded, token_logprobs
+from fvbench.engine.texts import Continuations, decoded, packed_logprobs, padded_logprobs
 from fvbench.errors import unknown
 from fvbench.ids import Ids
 
@@ -55,7 +58,8 @@ class Greedy(NamedTuple):
 class Engine:
     """Interventions on a stock Hugging Face model, which is left as it was after every call.
 
-    `frozen` promises that the weights will not change, which lets a CPU keep a faster copy.
+    `frozen` promises that the weights will not change, so that keys and values can be kept from
+    call to call, and a CPU can keep a faster copy of the weights.
     """
 
     def __init__(
@@ -75,8 +79,9 @@ class Engine:
         self.head_size, self.hidden = anatomy.head_size, anatomy.hidden
         self._check = Inputs(anatomy)
         self.budget = plan_budget(anatomy, memory_mb)
+        self._frozen = False
         if frozen:
-            anatomy.linears.freeze()
+            self._freeze()
         self.fallback = self_check(anatomy, self.budget)
         """Why the plain executor stands in for the forking one; empty if it does not."""
         if self.fallback:
@@ -187,7 +192,11 @@ class Engine:
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
         """For each text, the log-probability of every token but the first."""
         texts = self._check.prompts(texts)
-        return self._shrinking(lambda: token_logprobs(self.anatomy, texts, self.budget))
+        score = packed_logprobs if self.forks(texts) else padded_logprobs
+        scorable = [text for text in texts if len(text) > 1]
+        found = self._shrinking(lambda: dict(score(self.anatomy, scorable, self.budget)))
+        scores = (require_finite(self.anatomy, found[i]).tolist() for i in range(len(scorable)))
+        return [next(scores) if len(text) > 1 else [] for text in texts]
 
     def decode(self, vector: Tensor | ArrayLike) -> Tensor:
         """[vocabulary]: the probabilities if this vector were the last block's output."""
@@ -199,6 +208,23 @@ class Engine:
     def steering(self, edit: Edit, starts: Ids | None = None) -> AbstractContextManager[None]:
         """A context in which the model's own `forward` and `generate` are steered."""
         return steering(self.anatomy, self._check.edit(edit), starts)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Promises that the weights will not change inside this context."""
+        with ExitStack() as stack:
+            if not self._frozen:
+                stack.callback(self._thaw)
+                self._freeze()
+            yield
+
+    def _freeze(self) -> None:
+        self._frozen, self.anatomy.prefixes = True, Prefixes(self.budget.kept)
+        self.anatomy.linears.freeze()
+
+    def _thaw(self) -> None:
+        self._frozen, self.anatomy.prefixes = False, Prefixes()
+        self.anatomy.linears.thaw()
 
     def _run(
         self,
@@ -247,6 +273,7 @@ class Engine:
                 if self.budget.rows == 1:
                     raise self.anatomy.refusal("one prompt does not fit in memory") from error
             self.budget = dataclasses.replace(self.budget, rows=self.budget.rows // 2)
+            self.anatomy.prefixes = Prefixes(self.anatomy.prefixes.capacity // 2)
 
 
 def _no_targets(prompts: Sized, tail: int = 1) -> Tensor:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,18 +13,10 @@ from fvbench.engine import attention
 from fvbench.engine.anatomy import Anatomy, hidden_of, with_hidden
 from fvbench.engine.attention import PackedAttention
 from fvbench.engine.interventions import Plan
-from fvbench.engine.job import Job, Output, read_probability
-from fvbench.engine.packing import Budget, Packing
-from fvbench.ids import Ids
-
-_LOGITS_AT_ONCE = 5 << 20
-"""On a CPU, larger blocks leave the cache and are mapped afresh from the system each time."""
-_ESTIMATED_AT_ONCE = 32
-"""Prompts whose keys and values, in all layers, are kept for a backward pass."""
-
-
-class _ReachedHead(Exception):
-    """Stops the model before it computes logits for every row."""
+from fvbench.engine.job import Job, Output
+from fvbench.engine.packing import Budget
+from fvbench.engine.passes import logit_chunks, run_rows, stacked
+from fvbench.engine.prefixes import Exchange
 
 
 def run_forked(anatomy: Anatomy, job: Job, budget: Budget, output: Output) -> None:
@@ -35,24 +27,25 @@ def run_forked(anatomy: Anatomy, job: Job, budget: Budget, output: Output) -> No
         chosen = order[part::parts]
         plan = Plan([job.interventions[index] for index in chosen], anatomy.device)
         for batch in budget.batches(job.sequences, len(chosen) * job.tail):
-            packing = Packing([job.sequences[i] for i in batch], job.tail, anatomy.device)
-            forks = _Forks(anatomy, packing, plan, [starts[i] for i in chosen], job.trace)
-            values = forks.run(job, job.targets[batch].to(anatomy.device))
+            sequences, again = [job.sequences[i] for i in batch], part + 1 < parts
+            with anatomy.prefixes.exchange(sequences, job.tail, anatomy.device, again) as exchange:
+                forks = _Forks(anatomy, exchange, plan, [starts[i] for i in chosen], job.trace)
+                values = forks.run(job, job.targets[batch].to(anatomy.device))
             output.values[torch.tensor(batch)[:, None], torch.tensor(chosen)] = values
             if job.trace:
-                output.heads[batch] = _stacked(forks.heads)
-                output.norms[batch] = _stacked(forks.norms)
+                output.heads[batch] = stacked(forks.heads)
+                output.norms[batch] = stacked(forks.norms)
 
 
 class _Forks:
     """One pass. The model is given all rows; hooks hold each fork back until its layer."""
 
     def __init__(
-        self, anatomy: Anatomy, packing: Packing, plan: Plan, starts: Sequence[int], trace: bool
+        self, anatomy: Anatomy, exchange: Exchange, plan: Plan, starts: Sequence[int], trace: bool
     ) -> None:
-        self.anatomy, self.packing, self.plan = anatomy, packing, plan
-        self.starts, self.trace = starts, trace
-        self.clean = packing.tail_rows.flatten()
+        self.anatomy, self.exchange, self.packing = anatomy, exchange, exchange.packing
+        self.plan, self.starts, self.trace = plan, starts, trace
+        self.clean = self.packing.tail_rows.flatten()
         self.total = self._rows_after(anatomy.layers)
         self.heads: list[Tensor] = []
         self.norms: list[Tensor] = []
@@ -64,15 +57,9 @@ class _Forks:
         rows = torch.cat([prompt_rows, self.clean.repeat(len(self.starts))])
         with anatomy.borrowed(attention.NAME) as stack:
             self._attach(stack)
-            normed = _forward(anatomy, PackedAttention(packing), rows)[packing.rows :]
-            at_once = _LOGITS_AT_ONCE * (1 if normed.is_cpu else 8) // anatomy.vocabulary or 1
+            normed = run_rows(anatomy, PackedAttention(self.exchange), rows)[packing.rows :]
             wanted = targets.flatten().repeat(len(self.starts)).to(normed.device)
-            values = [
-                job.read(anatomy.logits(part).float(), part_targets)
-                for part, part_targets in zip(
-                    normed.split(at_once), wanted.split(at_once), strict=True
-                )
-            ]
+            values = [job.read(logits, wanted[at]) for at, logits in logit_chunks(anatomy, normed)]
         return torch.unflatten(torch.cat(values), 0, (-1, *targets.shape)).transpose(0, 1).cpu()
 
     def _attach(self, stack: ExitStack) -> None:
@@ -152,68 +139,3 @@ def _only_on(module: nn.Module, rows: Tensor) -> Iterator[None]:
 
     with module.register_forward_pre_hook(select), module.register_forward_hook(spread):
         yield
-
-
-def _forward(anatomy: Anatomy, attend: PackedAttention, rows: Tensor) -> Tensor:
-    """Run the packing's `rows` and return the output head's input."""
-    normed: list[Tensor] = []
-
-    def stop(_head: nn.Module, args: Any) -> None:
-        normed.append(args[0][0])
-        raise _ReachedHead
-
-    tokens, positions = attend.packing.tokens[None, rows], attend.packing.positions[None, rows]
-    hook = anatomy.output_head.register_forward_pre_hook(stop)
-    with hook, attend.active(), suppress(_ReachedHead):
-        anatomy.model(input_ids=tokens, position_ids=positions, use_cache=False)
-    if len(attend.windows) != anatomy.layers:
-        raise anatomy.refusal("its attention cannot be replaced")
-    return normed[0]
-
-
-def passes_its_window(anatomy: Anatomy) -> bool:
-    """Some models put a sliding window only into their mask, which forking does not see."""
-    attend = PackedAttention(Packing([[3]], 1, anatomy.device))
-    with anatomy.borrowed(attention.NAME):
-        _forward(anatomy, attend, attend.packing.tail_rows[0])
-    return any(attend.windows)
-
-
-def estimate_forked(
-    anatomy: Anatomy, prompts: Sequence[Ids], targets: Tensor, means: Tensor, budget: Budget
-) -> Tensor:
-    """First-order effects of all heads, from one backward pass through the last token."""
-    effects = torch.empty(len(prompts), anatomy.layers, anatomy.heads)
-    for batch in budget.batches(prompts, extra_rows=budget.rows // _ESTIMATED_AT_ONCE // 2):
-        packing = Packing([prompts[i] for i in batch], 1, anatomy.device)
-        probability, outputs, slopes = _slopes(anatomy, packing, targets[batch])
-        moves = (slopes * (means.flatten(1) - outputs)).unflatten(-1, (anatomy.heads, -1)).sum(-1)
-        effects[batch] = probability[..., None] * moves
-    return effects
-
-
-def _slopes(anatomy: Anatomy, packing: Packing, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The target's probability, the heads' outputs, and the slope of its log in each of them."""
-    attend = PackedAttention(packing, keep=True)
-    outputs: list[Tensor] = []
-
-    def watch(_module: nn.Module, args: Any) -> None:
-        outputs.append(args[0].requires_grad_())
-
-    with anatomy.borrowed(attention.NAME) as stack:
-        _forward(anatomy, attend, torch.arange(packing.rows, device=anatomy.device))
-        attend.replay()
-        stack.enter_context(torch.enable_grad())
-        for projection in anatomy.projections:
-            stack.enter_context(projection.register_forward_pre_hook(watch))
-        logits = anatomy.logits(_forward(anatomy, attend, packing.tail_rows[:, 0])).float()
-        targets = targets.to(logits.device)
-        loss = nn.functional.cross_entropy(logits, targets, reduction="sum")
-        slopes = torch.autograd.grad(-loss, outputs)
-    probability = read_probability(logits.detach(), targets).cpu()
-    return probability, _stacked([o[0].detach() for o in outputs]), _stacked([s[0] for s in slopes])
-
-
-def _stacked(per_layer: Sequence[Tensor]) -> Tensor:
-    """[prompts, layers, ...] on the CPU, in one transfer."""
-    return torch.stack([part.to(per_layer[0].device) for part in per_layer], 1).float().cpu()

@@ -40,6 +40,9 @@ class FastLinears:
                 weight = linear.weight.detach()
                 self._reordered[linear] = torch.ops.mkldnn._reorder_linear_weight(weight, _ROWS)
 
+    def thaw(self) -> None:
+        self._reordered.clear()
+
     def install(self, stack: ExitStack) -> None:
         """Until the stack closes."""
         for linear in self._linears:

@@ -23,6 +23,8 @@ class Budget:
     row_floats: int
     heads: int
     hidden: int
+    kept: int
+    """Tokens whose keys and values may stay between passes."""
 
     def cost(self, rows: int, sequences: int, longest: int) -> float:
         attention = longest * (3 * self.heads * rows + 2 * self.hidden * sequences)
@@ -60,22 +62,35 @@ class Segments:
 
 
 class Packing:
-    def __init__(self, sequences: Sequence[Ids], tail: int, device: torch.device) -> None:
+    """`known` gives, for each sequence, the slots of leading tokens that need no row."""
+
+    def __init__(
+        self, sequences: Sequence[Ids], tail: int, device: torch.device, known: Sequence[Ids] = ()
+    ) -> None:
         self.device = device
+        self._shared = [0, *map(shared_length, sequences, sequences[1:])]
+        known = known or [()] * len(sequences)
         self._paths = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
         self._runs: list[tuple[int, int, int]] = []
         tokens: list[int] = []
         positions: list[int] = []
-        for index, sequence in enumerate(sequences):
-            shared = shared_length(sequences[index - 1], sequence) if index else 0
-            fresh = range(shared, len(sequence))
-            self._paths[index, :shared] = self._paths[index - 1, :shared]
-            self._paths[index, shared : len(sequence)] = np.arange(len(fresh)) + len(tokens)
-            tokens += sequence[shared:]
+        for index, (sequence, slots) in enumerate(zip(sequences, known, strict=True)):
+            start = max(self._shared[index], len(slots))
+            if len(known[index - 1]) > len(slots):  # a tail needs rows, which that one lacks
+                start = len(slots)
+            fresh = range(start, len(sequence))
+            self._paths[index, :start] = self._paths[index - 1, :start]
+            self._paths[index, : len(slots)] = ~np.array(slots, np.int64)
+            self._paths[index, start : len(sequence)] = np.arange(len(fresh)) + len(tokens)
+            tokens += sequence[start:]
             positions += fresh
             if fresh:
-                self._runs.append((index, shared, len(sequence)))
+                self._runs.append((index, start, len(sequence)))
         self.rows = len(tokens)
+        recalled, places = np.unique(~self._paths[self._paths < 0], return_inverse=True)
+        self._paths[self._paths < 0] = self.rows + places
+        self.recalled = torch.from_numpy(recalled).to(device)
+        """The slots whose keys and values follow those of the rows."""
         self.tokens = torch.tensor(tokens, device=device)
         self.positions = torch.tensor(positions, device=device)
         self.paths = torch.from_numpy(self._paths).to(device)
@@ -83,6 +98,10 @@ class Packing:
         lengths = torch.tensor([len(sequence) for sequence in sequences], device=device)
         self.tail_positions = lengths[:, None] + torch.arange(-tail, 0, device=device)
         self.tail_rows = self.paths.gather(1, self.tail_positions)
+
+    def walks(self) -> Iterator[tuple[list[int], int]]:
+        """Each sequence's path, and how many tokens it shares with the sequence before."""
+        return zip(self._paths.tolist(), self._shared, strict=True)
 
     @cached_property
     def segments(self) -> Segments:

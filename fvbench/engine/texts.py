@@ -1,36 +1,68 @@
-"""Log-probabilities along texts, from the model's own forward pass."""
+"""Log-probabilities along texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fvbench.engine import attention
 from fvbench.engine.anatomy import Anatomy, hidden_of, with_hidden
+from fvbench.engine.attention import PackedAttention
 from fvbench.engine.packing import Budget
+from fvbench.engine.passes import logit_chunks, run_rows
+from fvbench.engine.prefixes import Prefixes
 from fvbench.engine.selfcheck import require_finite
 from fvbench.ids import Ids
 
-_LOGITS_AT_ONCE = 24 << 20
+Scored = Iterator[tuple[int, Tensor]]
+"""A text's index, and the log-probability of every token of it but the first."""
+
+_PADDED_LOGITS = 24 << 20
 
 
-def token_logprobs(anatomy: Anatomy, texts: Sequence[Ids], budget: Budget) -> list[list[float]]:
-    """Padding goes on the right, where causal attention never looks."""
-    rows = min(budget.rows, _LOGITS_AT_ONCE // anatomy.vocabulary)
+def packed_logprobs(anatomy: Anatomy, texts: Sequence[Ids], budget: Budget) -> Scored:
+    """A common prefix runs once, and a text's last token, which predicts nothing, not at all."""
+    contexts = [text[:-1] for text in texts]
+    for batch in budget.batches(contexts, extra_rows=0):
+        lengths = [len(contexts[i]) for i in batch]
+        # Every row's logits are needed, so kept keys and values would be of no use.
+        with Prefixes().exchange([contexts[i] for i in batch], 1, anatomy.device) as exchange:
+            walks = zip(exchange.packing.walks(), lengths, strict=True)
+            rows = np.concatenate([path[:length] for (path, _), length in walks])
+            tokens = np.concatenate([texts[i][1:] for i in batch])
+            picked = _picked(anatomy, PackedAttention(exchange), rows, tokens)
+        yield from zip(batch, picked.split(lengths), strict=True)
+
+
+def _picked(anatomy: Anatomy, attend: PackedAttention, rows: Any, tokens: Any) -> Tensor:
+    """The log-probability of each token after its row."""
+    order, found = np.argsort(rows), []
+    rows = rows[order]
+    with anatomy.borrowed(attention.NAME):
+        normed = run_rows(anatomy, attend, torch.arange(attend.packing.rows, device=anatomy.device))
+        wanted = torch.from_numpy(np.stack([rows, tokens[order]])).to(normed.device)
+        for chunk, logits in logit_chunks(anatomy, normed):
+            row, token = wanted[:, slice(*np.searchsorted(rows, [chunk.start, chunk.stop]))]
+            found.append(torch.log_softmax(logits, -1, out=logits)[row - chunk.start, token])
+    return torch.cat(found).cpu()[np.argsort(order)]
+
+
+def padded_logprobs(anatomy: Anatomy, texts: Sequence[Ids], budget: Budget) -> Scored:
+    """By the model's own forward pass. Padding goes on the right, where attention never looks."""
+    rows = min(budget.rows, _PADDED_LOGITS // anatomy.vocabulary)
     waiting = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
-    found: dict[int, list[float]] = {}
-    while len(found) < len(texts):
-        longest = len(texts[waiting[len(found)]])
-        batch = waiting[len(found) : len(found) + max(1, rows // longest)]
+    while waiting:
+        longest = len(texts[waiting[0]])
+        count = max(1, rows // longest)
+        batch, waiting = waiting[:count], waiting[count:]
         padded = [[*texts[i], *[0] * (longest - len(texts[i]))] for i in batch]
         tokens = torch.tensor(padded, device=anatomy.device)
         with anatomy.borrowed():
-            logits = anatomy.model(input_ids=tokens, use_cache=False).logits
-        for index, text_logits, text in zip(batch, logits, tokens.to(logits.device), strict=True):
-            end = len(texts[index])
-            picked = text_logits[: end - 1].float().log_softmax(-1).gather(1, text[1:end, None])
-            found[index] = require_finite(anatomy, picked)[:, 0].tolist()
-    return [found[index] for index in range(len(texts))]
+            logits = anatomy.model(input_ids=tokens, use_cache=False).logits[:, :-1].float()
+        picked = logits.log_softmax(-1).gather(2, tokens[:, 1:, None].to(logits.device)).cpu()
+        yield from ((i, row[: len(texts[i]) - 1, 0]) for i, row in zip(batch, picked, strict=True))
 
 
 def decoded(anatomy: Anatomy, vector: Tensor) -> Tensor:

@@ -119,7 +119,7 @@ def failing_above(engine, most_rows, error):
 
 @each_call
 def test_batches_shrink_after_running_out_of_memory(engine, call):
-    prompts, targets, rows = tiny.prompts(*[6] * 5), [5] * 5, engine.budget.rows
+    prompts, targets, rows = tiny.prompts(*[7] * 5), [5] * 5, engine.budget.rows
     expected = call(engine, prompts, targets)
     with failing_above(engine, 26, torch.OutOfMemoryError("CUDA out of memory")):
         torch.testing.assert_close(call(engine, prompts, targets), expected)

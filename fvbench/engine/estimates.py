@@ -1,0 +1,56 @@
+"""Every head's effect to first order, for screening."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fvbench.engine import attention
+from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.attention import PackedAttention
+from fvbench.engine.job import read_probability
+from fvbench.engine.packing import Budget
+from fvbench.engine.passes import run_rows, stacked
+from fvbench.engine.prefixes import Exchange
+from fvbench.ids import Ids
+
+_ESTIMATED_AT_ONCE = 32
+"""Prompts whose keys and values, in all layers, are kept for a backward pass."""
+
+
+def estimate_forked(
+    anatomy: Anatomy, prompts: Sequence[Ids], targets: Tensor, means: Tensor, budget: Budget
+) -> Tensor:
+    """First-order effects of all heads, from one backward pass through the last token."""
+    effects = torch.empty(len(prompts), anatomy.layers, anatomy.heads)
+    for batch in budget.batches(prompts, extra_rows=budget.rows // _ESTIMATED_AT_ONCE // 2):
+        # The same prompts come again when the most promising heads are patched.
+        sequences = [prompts[i] for i in batch]
+        with anatomy.prefixes.exchange(sequences, 1, anatomy.device, whole=True) as exchange:
+            probability, outputs, slopes = _slopes(anatomy, exchange, targets[batch])
+        moves = (slopes * (means.flatten(1) - outputs)).unflatten(-1, (anatomy.heads, -1)).sum(-1)
+        effects[batch] = probability[..., None] * moves
+    return effects
+
+
+def _slopes(anatomy: Anatomy, exchange: Exchange, targets: Tensor) -> tuple[Tensor, ...]:
+    """The target's probability, the heads' outputs, and the slope of its log in each of them."""
+    attend, packing = PackedAttention(exchange, keep=True), exchange.packing
+    outputs: list[Tensor] = []
+
+    def watch(_module: nn.Module, args: Any) -> None:
+        outputs.append(args[0].requires_grad_())
+
+    with anatomy.borrowed(attention.NAME) as stack:
+        run_rows(anatomy, attend, torch.arange(packing.rows, device=anatomy.device))
+        attend.replay()
+        stack.enter_context(torch.enable_grad())
+        for projection in anatomy.projections:
+            stack.enter_context(projection.register_forward_pre_hook(watch))
+        logits = anatomy.logits(run_rows(anatomy, attend, packing.tail_rows[:, 0])).float()
+        targets = targets.to(logits.device)
+        loss = nn.functional.cross_entropy(logits, targets, reduction="sum")
+        slopes = torch.autograd.grad(-loss, outputs)
+    probability = read_probability(logits.detach(), targets).cpu()
+    return probability, stacked([o[0].detach() for o in outputs]), stacked([s[0] for s in slopes])

@@ -1,0 +1,58 @@
+"""One pass of packed rows through the stock model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fvbench.engine import attention
+from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.attention import PackedAttention
+from fvbench.engine.prefixes import Prefixes
+
+_LOGITS_AT_ONCE = 5 << 20
+"""On a CPU, larger blocks leave the cache and are mapped afresh from the system each time."""
+
+
+class _ReachedHead(Exception):
+    """Stops the model before it computes logits for every row."""
+
+
+def run_rows(anatomy: Anatomy, attend: PackedAttention, rows: Tensor) -> Tensor:
+    """Run the packing's `rows` and return the output head's input."""
+    normed: list[Tensor] = []
+
+    def stop(_head: nn.Module, args: Any) -> None:
+        normed.append(args[0][0])
+        raise _ReachedHead
+
+    tokens, positions = attend.packing.tokens[None, rows], attend.packing.positions[None, rows]
+    hook = anatomy.output_head.register_forward_pre_hook(stop)
+    with hook, attend.active(), suppress(_ReachedHead):
+        anatomy.model(input_ids=tokens, position_ids=positions, use_cache=False)
+    if len(attend.windows) != anatomy.layers:
+        raise anatomy.refusal("its attention cannot be replaced")
+    return normed[0]
+
+
+def passes_its_window(anatomy: Anatomy) -> bool:
+    """Some models put a sliding window only into their mask, which forking does not see."""
+    with anatomy.borrowed(attention.NAME), Prefixes().exchange([[3]], 1, anatomy.device) as one:
+        attend = PackedAttention(one)
+        run_rows(anatomy, attend, attend.packing.tail_rows[0])
+    return any(attend.windows)
+
+
+def logit_chunks(anatomy: Anatomy, normed: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Some of the rows at a time, with their float32 logits."""
+    at_once = _LOGITS_AT_ONCE * (1 if normed.is_cpu else 8) // anatomy.vocabulary or 1
+    for start in range(0, len(normed), at_once):
+        rows = slice(start, start + at_once)
+        yield rows, anatomy.logits(normed[rows]).float()
+
+
+def stacked(per_layer: Sequence[Tensor]) -> Tensor:
+    """[prompts, layers, ...] on the CPU, in one transfer."""
+    return torch.stack([part.to(per_layer[0].device) for part in per_layer], 1).float().cpu()
