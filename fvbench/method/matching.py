@@ -53,18 +53,14 @@ class Matcher:
 
     @cached_property
     def _openings(self) -> Texts:
-        """All are scored at once: a line's longest opening gives the shorter ones for free."""
         cuts = [line[: word.end()] for line in self._lines for word in re.finditer(r"\S+", line)]
-        openings = {
-            t: ids for t, ids in self._tokenized(cuts).items() if len(ids) <= _LONGEST_OPENING
-        }
-        self._score(list(openings.values()))
-        return openings
+        return {t: ids for t, ids in self._tokenized(cuts).items() if len(ids) <= _LONGEST_OPENING}
 
     def _tokenized(self, texts: Sequence[str]) -> Texts:
         return dict(zip(texts, map(tuple, self._tokenizer.pieces(texts)), strict=True))
 
     def _score(self, texts: Sequence[tuple[int, ...]]) -> None:
+        """A text's score gives those of its openings for free."""
         new = sorted(set(texts) - self._totals.keys())
         longest = [a for a, b in itertools.pairwise([*new, ()]) if b[: len(a)] != a]
         if not longest:

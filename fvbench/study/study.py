@@ -110,7 +110,8 @@ class Study:
         searched = [s for s in sources if s.presentation not in self.design.top_heads]
         match job.phase:
             case "filter":
-                matches = [partial(stages.matches, s) for s in searched if s.length]
+                # Long ones first: the texts that they score begin with those that short ones need.
+                matches = [partial(stages.matches, s) for s in reversed(searched) if s.length]
                 return [*(partial(stages.prompted, s) for s in sources), *matches]
             case "extract":
                 means = [partial(stages.means, s) for s in sources]
