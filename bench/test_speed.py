@@ -20,11 +20,13 @@ def stage(pytestconfig):
 
 
 @pytest.fixture
-def measure(benchmark, record_property):
+def measure(stage, benchmark, record_property):
     """Time the workload, then its baseline; report the ratio and whatever else it knows."""
 
     def run(workload):
-        result = benchmark.pedantic(workload.run, rounds=workload.rounds)
+        # Or a round would profit from the keys and values of the one before.
+        forget = stage.engine.anatomy.prefixes.clear
+        result = benchmark.pedantic(workload.run, setup=forget, rounds=workload.rounds)
         for name, value in workload.figures(benchmark.stats.stats.min, result).items():
             benchmark.extra_info[name] = float(f"{value:.3g}")
             record_property(name, benchmark.extra_info[name])

@@ -76,9 +76,8 @@ class Anatomy:
                 self.linears.install(stack)
             yield stack
 
-    def logits(self, normed: Tensor) -> Tensor:
-        """The output head, and what models do to its result."""
-        logits: Tensor = self.output_head(normed)
+    def finished(self, logits: Tensor) -> Tensor:
+        """What models do to the result of their output head."""
         if scale := getattr(self.config, "logit_scale", None):
             logits = logits * scale
         if divisor := getattr(self.config, "logits_scaling", None):

@@ -1,7 +1,7 @@
 """Attention for packed prompts and the rows forked from them.
 
-One pass is a single sequence to the model: first the packed prompt rows, then the forks as
-[forks, prompts, tail]. Only attention mixes rows, so only attention has to know that.
+One pass is a single sequence to the model: first the packed prompt rows, then the rows of each
+fork's tail. Only attention mixes rows, so only attention has to know that.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from fvbench.engine.packing import Forks
 from fvbench.engine.prefixes import Exchange
 
 NAME = "fvbench"
@@ -29,7 +30,8 @@ class Rule(NamedTuple):
 class PackedAttention:
     """Tensors here lead with the key/value head; its query heads share one matrix product."""
 
-    def __init__(self, exchange: Exchange, keep: bool = False) -> None:
+    def __init__(self, exchange: Exchange, forks: Forks | None = None, keep: bool = False) -> None:
+        self._forks = forks
         self.packing, self._exchange = exchange.packing, exchange
         self.windows: list[int | None] = []
         """One entry per layer that has run."""
@@ -64,12 +66,18 @@ class PackedAttention:
             output[:packed] = self._among_prompts(query[:, :packed], keys, values, rule)
             if self._keep or len(output) > packed:
                 self._contexts[layer] = self._gathered(keys, values, self.packing.paths)
-        if len(output) > packed:
+        if self._forks and len(output) > packed:
             context = self._contexts.pop(layer)
-            query, key, value = (part[:, packed:] for part in (query, key, value))
-            attended = self._of_forks(query, key, value, context, rule)
-            into = output[packed:].unflatten(0, (-1, *self.packing.tail_rows.shape))
-            into.copy_(attended.permute(2, 1, 3, 0, 4, 5))
+            into = output[packed:].unflatten(0, (-1, self.packing.tail_rows.shape[1]))
+            forks, running = self._forks, len(into)
+            grid = forks.grid(running)
+            query, key, value = (
+                _take(part[:, packed:].unflatten(1, (running, -1)), grid)
+                for part in (query, key, value)
+            )
+            attended = self._of_forks(query, key, value, context, rule).flatten(1, 2)
+            places = forks.prompts[:running] * grid.shape[1] + forks.turns[:running]
+            into.copy_(_take(attended, places).movedim(0, 2))
         return output.flatten(1, 2)
 
     def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,13 +105,10 @@ class PackedAttention:
     def _of_forks(
         self, query: Tensor, key: Tensor, value: Tensor, context: tuple[Tensor, Tensor], rule: Rule
     ) -> Tensor:
-        """Returns [key/value heads, prompts, forks, tail, group, size]."""
-        prompts, tail = self.packing.tail_rows.shape
-        query, key, value = (
-            part.unflatten(1, (-1, prompts, tail)).transpose(1, 2) for part in (query, key, value)
-        )
+        """The query and the result are [key/value heads, prompts, forks, tail, group, size]."""
+        tail = query.shape[3]
         # Scores can be in the thousands, where half precision is off by whole units.
-        query, keys = query.float().contiguous(), context[0].float()
+        query, keys = query.float(), context[0].float()
         earlier, rows = keys.shape[2], query.shape[2:5]
         scores = [torch.unflatten(query.flatten(2, 4) @ keys.mT, 2, rows)]
         scores += [(query * key[:, :, :, i, None, None]).sum(-1, True) for i in range(tail)]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.engine.anatomy import Anatomy
+from fvbench.engine.answers import generated
 from fvbench.engine.estimates import estimate_forked
 from fvbench.engine.forking import run_forked
 from fvbench.engine.inputs import Edit, Heads, Inputs, require_one_each
@@ -50,7 +51,7 @@ class Trace(NamedTuple):
 
 class Greedy(NamedTuple):
     tokens: list[list[list[int]]]
-    """[prompts][edits][1 + tokens fed]: the most likely token at each step."""
+    """[prompts][edits][steps]: the most likely token, given the answer's tokens before it."""
     residual_norms: Tensor
     """[prompts, layers]: of the unsteered block outputs at the last prompt token."""
 
@@ -172,22 +173,17 @@ class Engine:
         values = self._run(prompts, wanted, interventions, read_score).values
         return Scores(values[:, :, 0, 0], values[:, :, 0, 1].long())
 
-    def greedy(self, prompts: Sequence[Ids], edits: Sequence[Edit], fed: Sequence[Ids]) -> Greedy:
-        """What steered generation picks, given that it has produced the `fed` tokens so far."""
-        require_one_each(prompts, fed, "lists of fed tokens")
+    def greedy(
+        self, prompts: Sequence[Ids], edits: Sequence[Edit], answers: Sequence[Ids]
+    ) -> Greedy:
+        """What steered generation picks first and, where that begins the answer, from there on."""
+        require_one_each(prompts, answers, "answers")
         prompts = self._check.prompts(prompts)
+        whole = self._check.prompts([*p, *a] for p, a in zip(prompts, answers, strict=True))
         # The norms come from a pass, which takes at least one intervention.
         interventions = [Intervention(self._check.edit(edit)) for edit in edits or [{}]]
-        tokens: dict[int, list[list[int]]] = {}
-        norms = torch.empty(len(prompts), self.layers)
-        for length in sorted(set(map(len, fed))):
-            group = [i for i, answer in enumerate(fed) if len(answer) == length]
-            sequences = [[*prompts[i], *fed[i]] for i in group]
-            unused = _no_targets(group, 1 + length)
-            output = self._run(sequences, unused, interventions, read_greedy, trace=True)
-            tokens |= zip(group, output.values[:, : len(edits), :, 1].long().tolist(), strict=True)
-            norms[group] = output.norms
-        return Greedy([tokens[index] for index in range(len(prompts))], norms)
+        tokens, norms = generated(self._execute, prompts, whole, interventions, self.budget.kept)
+        return Greedy([row[: len(edits)] for row in tokens], norms.view(len(prompts), self.layers))
 
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
         """For each text, the log-probability of every token but the first."""
@@ -234,8 +230,12 @@ class Engine:
         read: Reader,
         trace: bool = False,
     ) -> Output:
-        job = Job(self._check.prompts(sequences), targets, interventions, read, trace)
-        output = Output.empty(self.anatomy, job, 1 if read is read_probability else 2)
+        return self._execute(
+            Job(self._check.prompts(sequences), targets, interventions, read, trace)
+        )
+
+    def _execute(self, job: Job) -> Output:
+        output = Output.empty(self.anatomy, job, 1 if job.read is read_probability else 2)
         executor = run_forked if self.forks(job.sequences) else run_plain
         self._shrinking(lambda: executor(self.anatomy, job, self.budget, output))
         for result in (output.values, output.heads):
@@ -276,5 +276,5 @@ class Engine:
             self.anatomy.prefixes = Prefixes(self.anatomy.prefixes.capacity // 2)
 
 
-def _no_targets(prompts: Sized, tail: int = 1) -> Tensor:
-    return torch.zeros(len(prompts), tail, dtype=torch.long)
+def _no_targets(prompts: Sized) -> Tensor:
+    return torch.zeros(len(prompts), 1, dtype=torch.long)

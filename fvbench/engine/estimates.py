@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +11,7 @@ from fvbench.engine import attention
 from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.attention import PackedAttention
 from fvbench.engine.job import read_probability
-from fvbench.engine.packing import Budget
+from fvbench.engine.packing import Budget, Forks
 from fvbench.engine.passes import run_rows, stacked
 from fvbench.engine.prefixes import Exchange
 from fvbench.ids import Ids
@@ -36,7 +37,8 @@ def estimate_forked(
 
 def _slopes(anatomy: Anatomy, exchange: Exchange, targets: Tensor) -> tuple[Tensor, ...]:
     """The target's probability, the heads' outputs, and the slope of its log in each of them."""
-    attend, packing = PackedAttention(exchange, keep=True), exchange.packing
+    last_tokens = Forks(np.arange(len(targets)), anatomy.device)
+    attend, packing = PackedAttention(exchange, last_tokens, keep=True), exchange.packing
     outputs: list[Tensor] = []
 
     def watch(_module: nn.Module, args: Any) -> None:
@@ -48,7 +50,8 @@ def _slopes(anatomy: Anatomy, exchange: Exchange, targets: Tensor) -> tuple[Tens
         stack.enter_context(torch.enable_grad())
         for projection in anatomy.projections:
             stack.enter_context(projection.register_forward_pre_hook(watch))
-        logits = anatomy.logits(run_rows(anatomy, attend, packing.tail_rows[:, 0])).float()
+        normed = run_rows(anatomy, attend, packing.tail_rows[:, 0])
+        logits = anatomy.finished(anatomy.output_head(normed)).float()
         targets = targets.to(logits.device)
         loss = nn.functional.cross_entropy(logits, targets, reduction="sum")
         slopes = torch.autograd.grad(-loss, outputs)

@@ -3,9 +3,11 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,54 +15,69 @@ from fvbench.engine import attention
 from fvbench.engine.anatomy import Anatomy, hidden_of, with_hidden
 from fvbench.engine.attention import PackedAttention
 from fvbench.engine.interventions import Plan
-from fvbench.engine.job import Job, Output
-from fvbench.engine.packing import Budget
+from fvbench.engine.job import Job, Output, Reader
+from fvbench.engine.linear import familiar
+from fvbench.engine.packing import Budget, Forks
 from fvbench.engine.passes import logit_chunks, run_rows, stacked
 from fvbench.engine.prefixes import Exchange
 
 
 def run_forked(anatomy: Anatomy, job: Job, budget: Budget, output: Output) -> None:
-    starts = [each.last_clean_layer(anatomy.layers) for each in job.interventions]
-    order = sorted(range(len(starts)), key=starts.__getitem__)
-    parts = -(-len(order) * job.tail // budget.rows)
-    for part in range(min(parts, len(order))):
-        chosen = order[part::parts]
-        plan = Plan([job.interventions[index] for index in chosen], anatomy.device)
-        for batch in budget.batches(job.sequences, len(chosen) * job.tail):
-            sequences, again = [job.sequences[i] for i in batch], part + 1 < parts
+    starts = np.array([each.last_clean_layer(anatomy.layers) for each in job.interventions])
+    order = np.argsort(starts, kind="stable")
+    needed = job.wanted()
+    parts = min(-(-len(order) * job.tail // budget.rows), len(order))
+    for part in range(parts):
+        chosen, again = order[part::parts], job.again or part + 1 < parts
+        asked = np.flatnonzero(needed[:, chosen].any(1))
+        fork_rows = needed[asked][:, chosen].sum(1) * job.tail
+        for places in budget.batches(
+            [job.sequences[i] for i in asked.tolist()], fork_rows.tolist()
+        ):
+            batch = asked[places]
+            turns, prompts = np.nonzero(needed[batch][:, chosen].T)
+            sequences, runs = [job.sequences[i] for i in batch], chosen[turns]
             with anatomy.prefixes.exchange(sequences, job.tail, anatomy.device, again) as exchange:
-                forks = _Forks(anatomy, exchange, plan, [starts[i] for i in chosen], job.trace)
-                values = forks.run(job, job.targets[batch].to(anatomy.device))
-            output.values[torch.tensor(batch)[:, None], torch.tensor(chosen)] = values
+                plan = Plan(job.interventions, runs, anatomy.device)
+                forks = Forks(prompts, anatomy.device)
+                one = _Pass(anatomy, exchange, forks, plan, starts[runs].tolist(), job.trace)
+                output.values[batch[prompts], runs] = one.run(job.read, job.targets[batch[prompts]])
             if job.trace:
-                output.heads[batch] = stacked(forks.heads)
-                output.norms[batch] = stacked(forks.norms)
+                output.heads[batch], output.norms[batch] = stacked(one.heads), stacked(one.norms)
 
 
-class _Forks:
-    """One pass. The model is given all rows; hooks hold each fork back until its layer."""
+@dataclass
+class _Pass:
+    """The model is given all rows; hooks hold each fork back until its layer."""
 
-    def __init__(
-        self, anatomy: Anatomy, exchange: Exchange, plan: Plan, starts: Sequence[int], trace: bool
-    ) -> None:
-        self.anatomy, self.exchange, self.packing = anatomy, exchange, exchange.packing
-        self.plan, self.starts, self.trace = plan, starts, trace
-        self.clean = self.packing.tail_rows.flatten()
-        self.total = self._rows_after(anatomy.layers)
+    anatomy: Anatomy
+    exchange: Exchange
+    forks: Forks
+    plan: Plan
+    starts: Sequence[int]
+    trace: bool
+
+    def __post_init__(self) -> None:
+        self.packing = self.exchange.packing
+        self.tail = self.packing.tail_rows.shape[1]
+        prompt_rows = torch.arange(self.packing.rows, device=self.anatomy.device)
+        self.sources = torch.cat(
+            [prompt_rows, self.packing.tail_rows[self.forks.prompts].flatten()]
+        )
+        """The prompt row that each row is, or starts as a copy of."""
+        self.total = len(self.sources)
         self.heads: list[Tensor] = []
         self.norms: list[Tensor] = []
 
-    def run(self, job: Job, targets: Tensor) -> Tensor:
-        """Returns [prompts, forks, tail, what the job's reader returns]."""
-        packing, anatomy = self.packing, self.anatomy
-        prompt_rows = torch.arange(packing.rows, device=anatomy.device)
-        rows = torch.cat([prompt_rows, self.clean.repeat(len(self.starts))])
+    def run(self, read: Reader, targets: Tensor) -> Tensor:
+        """Returns [forks, tail, what the reader returns]."""
+        anatomy, attend = self.anatomy, PackedAttention(self.exchange, self.forks)
         with anatomy.borrowed(attention.NAME) as stack:
             self._attach(stack)
-            normed = run_rows(anatomy, PackedAttention(self.exchange), rows)[packing.rows :]
-            wanted = targets.flatten().repeat(len(self.starts)).to(normed.device)
-            values = [job.read(logits, wanted[at]) for at, logits in logit_chunks(anatomy, normed)]
-        return torch.unflatten(torch.cat(values), 0, (-1, *targets.shape)).transpose(0, 1).cpu()
+            normed = run_rows(anatomy, attend, self.sources)[self.packing.rows :]
+            wanted = targets.flatten().to(normed.device)
+            values = [read(logits, wanted[at]) for at, logits in logit_chunks(anatomy, normed)]
+        return torch.unflatten(torch.cat(values), 0, targets.shape).cpu()
 
     def _attach(self, stack: ExitStack) -> None:
         for layer, block in enumerate(self.anatomy.blocks):
@@ -76,13 +93,18 @@ class _Forks:
     def _rows_read(self) -> Tensor:
         """After the last attention, a prompt's earlier rows no longer matter."""
         end = self._rows_after(self.anatomy.layers - 2)
-        return torch.cat([self.clean, torch.arange(self.packing.rows, end).to(self.clean)])
+        forked = torch.arange(self.packing.rows, end, device=self.anatomy.device)
+        return torch.cat([self.packing.tail_rows.flatten(), forked])
 
     def _rows_after(self, layer: int) -> int:
-        return self.packing.rows + bisect.bisect_right(self.starts, layer) * len(self.clean)
+        """A fork may start early, since it equals the clean run until its intervention."""
+        rows = self.packing.rows + bisect.bisect_right(self.starts, layer) * self.tail
+        return (
+            min(familiar(rows), self.total) if self.tail == 1 and rows > self.packing.rows else rows
+        )
 
     def _fork_view(self, rows: Tensor) -> Tensor:
-        return torch.unflatten(rows[0, self.packing.rows :], 0, (-1, *self.packing.tail_rows.shape))
+        return torch.unflatten(rows[0, self.packing.rows :], 0, (-1, self.tail))
 
     def _last_prompt_rows(self, rows: Tensor) -> Tensor:
         return rows[0, self.packing.tail_rows[:, 0].to(rows.device)].float()
@@ -110,9 +132,8 @@ class _Forks:
         hidden = hidden_of(output)
         if self.trace:
             self.norms.append(self._last_prompt_rows(hidden).norm(dim=-1))
-        if born := (self._rows_after(layer) - hidden.shape[1]) // len(self.clean):
-            clean = hidden[:, self.clean.to(hidden.device)]
-            hidden = torch.cat([hidden, clean.repeat(1, born, 1)], 1)
+        if len(born := self.sources[hidden.shape[1] : self._rows_after(layer)]):
+            hidden = torch.cat([hidden, hidden.index_select(1, born.to(hidden.device))], 1)
         if layer in self.plan.additions:
             self.plan.add(layer, self._fork_view(hidden))
         return with_hidden(output, hidden)

@@ -1,11 +1,12 @@
 """Interventions, gathered by layer so that each layer applies all of its own at once."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -27,32 +28,52 @@ class Intervention:
         return min([*self.additions, self.patch.layer - 1 if self.patch else layers - 1])
 
 
-class Plan:
-    """Applies interventions, in place, to tensors of [interventions, prompts, tokens, width]."""
+class _Change(NamedTuple):
+    layer: int
+    intervention: int
+    head: int
+    vector: Tensor
 
-    def __init__(self, interventions: Sequence[Intervention], device: torch.device) -> None:
-        additions: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
-        patches: dict[int, list[tuple[int, int, Tensor]]] = defaultdict(list)
-        for index, intervention in enumerate(interventions):
-            for layer, vector in intervention.additions.items():
-                additions[layer].append((index, vector))
-            if patch := intervention.patch:
-                patches[patch.layer].append((index, patch.head, patch.value))
-        self.additions = {layer: _columns(rows, device) for layer, rows in additions.items()}
-        self.patches = {layer: _columns(rows, device) for layer, rows in patches.items()}
+
+class Plan:
+    """Applies interventions, in place, to tensors of [runs, tokens, width].
+
+    `runs` gives the index of each run's intervention.
+    """
+
+    def __init__(
+        self, interventions: Sequence[Intervention], runs: NDArray[np.intp], device: torch.device
+    ) -> None:
+        added, patched = [], []
+        for index in np.unique(runs).tolist():
+            additions, patch = interventions[index].additions, interventions[index].patch
+            added += [_Change(layer, index, 0, vector) for layer, vector in additions.items()]
+            patched += [_Change(patch.layer, index, patch.head, patch.value)] if patch else []
+        self.additions, self._vectors = _by_layer(added, runs, device)
+        self.patches, self._values = _by_layer(patched, runs, device)
 
     def add(self, layer: int, hidden: Tensor) -> None:
         if layer in self.additions:
-            index, vectors = (part.to(hidden.device) for part in self.additions[layer])
-            hidden[index] += vectors.to(hidden.dtype)[:, None, None]
+            runs, _, changes = self.additions[layer]
+            hidden[runs.to(hidden.device)] += self._vectors[changes, None].to(hidden)
 
     def patch(self, layer: int, attended: Tensor) -> None:
         if layer in self.patches:
-            index, heads, values = (part.to(attended.device) for part in self.patches[layer])
-            by_head = attended.unflatten(-1, (-1, values.shape[-1]))
-            by_head[index, :, :, heads] = values.to(attended.dtype)[:, None, None]
+            runs, heads, _ = self.patches[layer].to(attended.device)
+            values = self._values[self.patches[layer][2], None].to(attended)
+            attended.unflatten(-1, (-1, values.shape[-1]))[runs, :, heads] = values
 
 
-def _columns(rows: Sequence[tuple[int | Tensor, ...]], device: torch.device) -> list[Tensor]:
-    *indices, vectors = zip(*rows, strict=True)
-    return [*(torch.tensor(i, device=device) for i in indices), torch.stack(vectors).to(device)]
+def _by_layer(
+    changes: Sequence[_Change], runs: NDArray[np.intp], device: torch.device
+) -> tuple[dict[int, Tensor], Tensor]:
+    """Per layer, rows of run, head and change; and the changes' vectors. One transfer each."""
+    if not changes:
+        return {}, torch.empty(0)
+    changes = sorted(changes, key=lambda change: change.layer)
+    layers, owners, heads = np.array([change[:3] for change in changes]).T
+    change, run = np.nonzero(owners[:, None] == runs)
+    present, counts = np.unique(layers[change], return_counts=True)
+    columns = torch.from_numpy(np.stack([run, heads[change], change])).to(device)
+    by_layer = dict(zip(present.tolist(), columns.split(counts.tolist(), 1), strict=True))
+    return by_layer, torch.stack([change.vector for change in changes]).to(device)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fvbench.engine.anatomy import Anatomy
@@ -28,10 +30,18 @@ class Job:
     interventions: Sequence[Intervention]
     read: Reader
     trace: bool = False
+    needed: NDArray[np.bool_] | None = None
+    """[sequences, interventions]: the values that are wanted, if not all. Others stay zero."""
+    again: bool = False
+    """Another job on these sequences follows."""
 
     @property
     def tail(self) -> int:
         return self.targets.shape[1]
+
+    def wanted(self) -> NDArray[np.bool_]:
+        every = np.ones((len(self.sequences), len(self.interventions)), bool)
+        return every if self.needed is None else self.needed
 
 
 @dataclass
@@ -49,7 +59,7 @@ class Output:
     def empty(cls, anatomy: Anatomy, job: Job, width: int) -> "Output":
         traced = len(job.sequences) if job.trace else 0
         return cls(
-            torch.empty(len(job.sequences), len(job.interventions), job.tail, width),
+            torch.zeros(len(job.sequences), len(job.interventions), job.tail, width),
             torch.empty(traced, anatomy.layers, anatomy.heads * anatomy.head_size),
             torch.empty(traced, anatomy.layers),
         )

@@ -9,9 +9,11 @@ import platform
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 AVAILABLE = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _MOST_BYTES_COPIED = 2 << 30
@@ -24,20 +26,26 @@ for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_capacity, "256")
 
 
+def familiar(rows: int) -> int:
+    """The next of few counts of rows. A new count costs a millisecond or two for each shape."""
+    grain = 16 if rows <= 512 else 32 if rows <= 1024 else 64
+    return -(-rows // grain) * grain
+
+
 class FastLinears:
     """Subclasses of `nn.Linear`, such as quantized layers, keep their own forward."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
-        linears = [m for m in modules if type(m) is nn.Linear and type(m.weight) is nn.Parameter]
-        self._linears = linears if AVAILABLE else []
-        self._reordered: dict[nn.Linear, Tensor] = {}
+        stock = [m for m in modules if AVAILABLE and type(m) in (nn.Linear, Conv1D)]
+        self._linears: list[Any] = [m for m in stock if type(m.weight) is nn.Parameter]
+        self._reordered: dict[nn.Module, Tensor] = {}
 
     def freeze(self) -> None:
         """Copy a small model's weights into the kernel's layout. They must not change later."""
         served = [linear for linear in self._linears if _is_served(linear.weight)]
         if sum(linear.weight.nbytes for linear in served) <= _MOST_BYTES_COPIED:
             for linear in served:
-                weight = linear.weight.detach()
+                weight = _weight(linear).detach().contiguous()
                 self._reordered[linear] = torch.ops.mkldnn._reorder_linear_weight(weight, _ROWS)
 
     def thaw(self) -> None:
@@ -50,10 +58,17 @@ class FastLinears:
                 vars(linear)["forward"] = partial(self._forward, linear)
                 stack.callback(vars(linear).pop, "forward")
 
-    def _forward(self, linear: nn.Linear, rows: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not _is_served(linear.weight):
-            return nn.functional.linear(rows, linear.weight, linear.bias)
-        return onednn_product(rows, self._reordered.get(linear, linear.weight), linear.bias)
+    def _forward(self, linear: Any, rows: Tensor) -> Tensor:
+        weight = _weight(linear)
+        if torch.is_grad_enabled() or not _is_served(weight):
+            return nn.functional.linear(rows, weight, linear.bias)
+        return onednn_product(rows, self._reordered.get(linear, weight), linear.bias)
+
+
+def _weight(linear: Any) -> Tensor:
+    """[outputs, inputs]. GPT-2's layers store theirs the other way round."""
+    weight: Tensor = linear.weight.T if isinstance(linear, Conv1D) else linear.weight
+    return weight
 
 
 def _is_served(weight: Tensor) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fvbench.ids import Ids, shared_length
@@ -30,18 +31,19 @@ class Budget:
         attention = longest * (3 * self.heads * rows + 2 * self.hidden * sequences)
         return rows + attention / self.row_floats / 2
 
-    def batches(self, sequences: Sequence[Ids], extra_rows: int) -> Iterator[list[int]]:
+    def batches(self, sequences: Sequence[Ids], extra_rows: int | Ids) -> Iterator[list[int]]:
         """Indices of sequences that fit together, sorted so that common prefixes are adjacent."""
+        extra = np.broadcast_to(extra_rows, len(sequences)).tolist()
         batch: list[int] = []
         rows = longest = 0
         for index in sorted(range(len(sequences)), key=lambda i: tuple(sequences[i])):
             sequence = sequences[index]
             shared = shared_length(sequences[batch[-1]], sequence) if batch else 0
-            rows += len(sequence) - shared + extra_rows
+            rows += len(sequence) - shared + extra[index]
             longest = max(longest, len(sequence))
             if batch and self.cost(rows, len(batch) + 1, longest) > self.rows:
                 yield batch
-                batch, rows, longest = [], len(sequence) + extra_rows, len(sequence)
+                batch, rows, longest = [], len(sequence) + extra[index], len(sequence)
             batch.append(index)
         if batch:
             yield batch
@@ -59,6 +61,24 @@ class Segments:
     """[segments, longest]: the row at each position of the segment's sequence."""
     real: Tensor
     """[rows]: where each row lies among the flattened, padded segments."""
+
+
+class Forks:
+    """The prompt of each fork, in the order of their rows. Only the first few may be running."""
+
+    def __init__(self, prompts: NDArray[np.intp], device: torch.device) -> None:
+        mine = prompts == np.arange(prompts.max() + 1)[:, None]
+        turns = (mine.cumsum(1) - 1)[prompts, np.arange(len(prompts))]
+        grid = np.zeros((len(mine), turns.max() + 1), np.int64)
+        grid[prompts, turns] = np.arange(len(prompts))
+        self._widths = np.maximum.accumulate(turns) + 1
+        self.prompts, self.turns = torch.from_numpy(np.stack([prompts, turns])).to(device)
+        """Each fork's place in the grid."""
+        self._grid = torch.from_numpy(grid).to(device)
+
+    def grid(self, running: int) -> Tensor:
+        """[prompts, turns]: each prompt's running forks, padded with any other that runs."""
+        return self._grid[:, : self._widths[running - 1]].clamp(max=running - 1)
 
 
 class Packing:

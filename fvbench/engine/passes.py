@@ -1,6 +1,6 @@
 """One pass of packed rows through the stock model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -48,9 +48,21 @@ def passes_its_window(anatomy: Anatomy) -> bool:
 def logit_chunks(anatomy: Anatomy, normed: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Some of the rows at a time, with their float32 logits."""
     at_once = _LOGITS_AT_ONCE * (1 if normed.is_cpu else 8) // anatomy.vocabulary or 1
+    head = _centred_head(anatomy, normed) if normed.dtype == torch.float32 else anatomy.output_head
     for start in range(0, len(normed), at_once):
         rows = slice(start, start + at_once)
-        yield rows, anatomy.logits(normed[rows]).float()
+        yield rows, anatomy.finished(head(normed[rows])).float()
+
+
+def _centred_head(anatomy: Anatomy, normed: Tensor) -> Callable[[Tensor], Tensor]:
+    """Takes what all rows have in common through the head apart, where it is rounded only once.
+
+    In GPT-2 that part is huge, and rounding it for each row would be most of an effect's error.
+    """
+    centre = normed.mean(0)
+    shifted, origin = anatomy.output_head(torch.stack([centre, torch.zeros_like(centre)]))
+    common = shifted - origin
+    return lambda rows: anatomy.output_head(rows - centre).add_(common)
 
 
 def stacked(per_layer: Sequence[Tensor]) -> Tensor:

@@ -11,6 +11,13 @@ from tests.engine.oracle import DEVICES, Oracle, assert_close
 
 PROMPTS, TARGETS = tiny.prompts(6, 6, 6), [5, 6, 7]
 VECTOR, MEANS = tiny.noise(tiny.HIDDEN), tiny.noise(tiny.LAYERS, tiny.HEADS, 8)
+
+
+def begun(engine, prompts):
+    """Answers that the unsteered model begins."""
+    return [[token, 5] for token in engine.next_tokens(prompts)]
+
+
 CALLS = {
     "head_outputs": lambda e, prompts, _: e.head_outputs(prompts),
     "next_tokens": lambda e, prompts, _: e.next_tokens(prompts),
@@ -18,7 +25,7 @@ CALLS = {
     "indirect_effects": lambda e, *asked: e.indirect_effects(*asked, MEANS.numpy()),
     "estimated_effects": lambda e, *asked: e.estimated_effects(*asked, MEANS),
     "steer": lambda e, *asked: e.steer(*asked, [{}, {np.int64(1): VECTOR.tolist()}]).probability,
-    "greedy": lambda e, prompts, _: e.greedy(prompts, [{1: VECTOR}], prompts).tokens,
+    "greedy": lambda e, prompts, _: e.greedy(prompts, [{}, {1: VECTOR}], begun(e, prompts)).tokens,
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
@@ -82,7 +89,7 @@ def test_other_bad_arguments_are_refused(engine):
         (lambda: engine.steer(PROMPTS, TARGETS, {1: VECTOR}), "each edit must be a dict"),
         (lambda: engine.steer(PROMPTS, TARGETS, [{1: VECTOR[:1]}]), r"shape \(32,\)"),
         (lambda: engine.steer(PROMPTS, TARGETS, [{1: VECTOR / 0}]), "NaN or infinity"),
-        (lambda: engine.greedy(PROMPTS, [{}], [[]]), "3 prompts but 1 lists"),
+        (lambda: engine.greedy(PROMPTS, [{}], [[]]), "3 prompts but 1 answers"),
         (lambda: engine.greedy([[5] * tiny.CONTEXT], [{}], [[5]]), "257 tokens"),
         (lambda: engine.vector(MEANS, [(0, 4)]), r"no head \(0, 4\)"),
         (lambda: engine.vector(MEANS[:2], [(0, 0)]), "means for this model"),
@@ -122,7 +129,7 @@ def test_batches_shrink_after_running_out_of_memory(engine, call):
     prompts, targets, rows = tiny.prompts(*[7] * 5), [5] * 5, engine.budget.rows
     expected = call(engine, prompts, targets)
     with failing_above(engine, 26, torch.OutOfMemoryError("CUDA out of memory")):
-        torch.testing.assert_close(call(engine, prompts, targets), expected)
+        torch.testing.assert_close(call(engine, prompts, targets), expected, rtol=1e-5, atol=1e-5)
     assert engine.budget.rows < rows
 
 

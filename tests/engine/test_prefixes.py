@@ -66,6 +66,16 @@ def test_patching_runs_only_the_last_token_of_prompts_that_were_screened():
     assert rows_run(engine, lambda: engine.effects_of(prompts, [5, 6], MEANS, [(1, 0)])) == 2
 
 
+def test_an_answer_is_followed_only_under_the_edits_that_begin_it():
+    engine, edits = Engine(tiny.model(), frozen=True), [{}, {0: 9 * tiny.noise(tiny.HIDDEN)}]
+    (clean,), (steered,) = engine.greedy([PREFIX], edits, [[]]).tokens[0]
+    assert clean != steered
+    rows = []
+    with engine.model.lm_head.register_forward_hook(lambda *call: rows.append(len(call[2]))):
+        entered = rows_run(engine, lambda: engine.greedy([PREFIX], edits, [[steered, 5, 6]]))
+    assert (entered, rows) == (20 + 4, [2, 2, 2, 4])
+
+
 def test_the_prefix_that_was_used_longest_ago_makes_room():
     engine = Engine(tiny.model(), frozen=True)
     engine.anatomy.prefixes = Prefixes(20)
