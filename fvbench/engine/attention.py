@@ -15,6 +15,7 @@ from transformers import AttentionInterface
 
 from fvbench.engine.packing import Forks
 from fvbench.engine.prefixes import Exchange
+from fvbench.engine.segments import Band
 
 NAME = "fvbench"
 
@@ -65,7 +66,8 @@ class PackedAttention:
             values = self._exchange(("values", layer), value[:, :packed])
             output[:packed] = self._among_prompts(query[:, :packed], keys, values, rule)
             if self._keep or len(output) > packed:
-                self._contexts[layer] = self._gathered(keys, values, self.packing.paths)
+                paths = self.packing.paths
+                self._contexts[layer] = _take(keys, paths), _take(values, paths)
         if self._forks and len(output) > packed:
             context = self._contexts.pop(layer)
             into = output[packed:].unflatten(0, (-1, self.packing.tail_rows.shape[1]))
@@ -80,16 +82,18 @@ class PackedAttention:
             into.copy_(_take(attended, places).movedim(0, 2))
         return output.flatten(1, 2)
 
-    def _gathered(self, key: Tensor, value: Tensor, paths: Tensor) -> tuple[Tensor, Tensor]:
-        return _take(key, paths), _take(value, paths)
-
     def _among_prompts(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
-        segments, group = self.packing.segments, query.shape[2]
-        key, value = self._gathered(key, value, segments.keys)
-        query = _take(query, segments.rows).flatten(2, 3)
-        slot = "prompts", rule.window, group, query.device
+        bands, real = self.packing.segments
+        attended = [self._in_band(band, query, key, value, rule) for band in bands]
+        return _take(torch.cat(attended, 1) if bands[1:] else attended[0], real).transpose(0, 1)
+
+    def _in_band(self, band: Band, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        group = query.shape[2]
+        key, value = _take(key, band.keys), _take(value, band.keys)
+        query = _take(query, band.rows).flatten(2, 3)
+        slot = "prompts", key.shape[2], rule.window, group, query.device
         if slot not in self._masks:
-            own = segments.positions.repeat_interleave(group, 1)[..., None]
+            own = band.positions.repeat_interleave(group, 1)[..., None]
             places = torch.arange(key.shape[2], device=own.device)
             self._masks[slot] = _mask(places <= own, own - places, rule, query)[None]
         mask = self._masks[slot]
@@ -99,8 +103,7 @@ class PackedAttention:
             attended = nn.functional.scaled_dot_product_attention(
                 query, key, value, mask, scale=rule.scaling
             )
-        attended = attended.reshape(len(key), -1, group, value.shape[-1])
-        return _take(attended, segments.real).transpose(0, 1)
+        return attended.reshape(len(key), -1, group, value.shape[-1])
 
     def _of_forks(
         self, query: Tensor, key: Tensor, value: Tensor, context: tuple[Tensor, Tensor], rule: Rule

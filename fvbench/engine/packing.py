@@ -1,6 +1,5 @@
 """Sequences laid end to end without padding, each common prefix only once."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fvbench.engine.segments import Segments, segments_of
 from fvbench.ids import Ids, shared_length
-
-_GATHER_COST = 12
-"""Gathering a segment's keys and values takes about as long as attending with so many rows."""
 
 
 @dataclass(frozen=True)
@@ -47,20 +44,6 @@ class Budget:
             batch.append(index)
         if batch:
             yield batch
-
-
-@dataclass(frozen=True)
-class Segments:
-    """Runs of rows that attend together, padded to one size."""
-
-    rows: Tensor
-    """[segments, size]"""
-    positions: Tensor
-    """[segments, size]"""
-    keys: Tensor
-    """[segments, longest]: the row at each position of the segment's sequence."""
-    real: Tensor
-    """[rows]: where each row lies among the flattened, padded segments."""
 
 
 class Forks:
@@ -125,17 +108,4 @@ class Packing:
 
     @cached_property
     def segments(self) -> Segments:
-        lengths = [end - start for _, start, end in self._runs]
-        size = min(
-            sorted(set(lengths)),
-            key=lambda size: sum(math.ceil(n / size) for n in lengths) * (size + _GATHER_COST),
-        )
-        owners, starts, ends = np.array(
-            [(i, at, end) for i, start, end in self._runs for at in range(start, end, size)]
-        ).T
-        unclipped = starts[:, None] + np.arange(size)
-        positions = np.minimum(unclipped, ends[:, None] - 1)
-        keys = self._paths[owners]
-        real = np.flatnonzero(unclipped < ends[:, None])
-        parts = np.take_along_axis(keys, positions, 1), positions, keys, real
-        return Segments(*(torch.from_numpy(part).to(self.device) for part in parts))
+        return segments_of(self._paths, np.array(self._runs), self.device)

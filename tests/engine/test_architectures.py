@@ -143,6 +143,13 @@ def test_attention_sinks_are_not_forked_even_where_rounding_would_hide_them():
     assert "sinks" in Engine(model.bfloat16()).fallback
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma2"], scope="module")
+def test_long_prompts_of_mixed_lengths_equal_the_oracle(engines, oracle):
+    prompts = tiny.prompts(200, 131, 64, 3)
+    prompts += [prompts[0][:100] + prompts[2], prompts[0][:150] + prompts[3]]
+    assert_close(engines[0].head_outputs(prompts), oracle.head_outputs(prompts))
+
+
 def test_an_encoder_decoder_is_refused():
     config = T5Config(vocab_size=32, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     with pytest.raises(FvbenchError, match="not a decoder-only"):
