@@ -27,7 +27,7 @@ def generated(
     Prompts go in groups whose keys and values, at most `kept`, last from one job to the next.
     """
     again = any(len(whole) > len(prompt) for prompt, whole in zip(prompts, answered, strict=True))
-    size = max(1, kept // max(map(len, answered)) if again else len(prompts))
+    size = max(1, kept // max(map(len, answered)) if again and kept else len(prompts))
     tokens: Tokens = []
     norms = [torch.empty(0)]
     for group in (slice(start, start + size) for start in range(0, len(prompts), size)):

@@ -59,8 +59,8 @@ class Greedy(NamedTuple):
 class Engine:
     """Interventions on a stock Hugging Face model, which is left as it was after every call.
 
-    `frozen` promises that the weights will not change, so that keys and values can be kept from
-    call to call, and a CPU can keep a faster copy of the weights.
+    `frozen` promises that weights, adapters and hooks will not change. Keys and values can then
+    be kept from call to call, and a CPU can keep a faster copy of the weights.
     """
 
     def __init__(
@@ -80,15 +80,16 @@ class Engine:
         self.head_size, self.hidden = anatomy.head_size, anatomy.hidden
         self._check = Inputs(anatomy)
         self.budget = plan_budget(anatomy, memory_mb)
-        self._frozen = False
-        if frozen:
-            self._freeze()
+        self._frozen = frozen
+        if frozen:  # first, so that the self-check covers the copy
+            anatomy.linears.freeze()
         self.fallback = self_check(anatomy, self.budget)
         """Why the plain executor stands in for the forking one; empty if it does not."""
         if self.fallback:
             logging.getLogger("fvbench").warning("%s: plain executor: %s", name, self.fallback)
         self.executor = "plain" if self.fallback else executor
         self._forkable_length = self._longest_forkable()
+        self._reset_prefixes()
 
     @classmethod
     def load(
@@ -182,7 +183,8 @@ class Engine:
         whole = self._check.prompts([*p, *a] for p, a in zip(prompts, answers, strict=True))
         # The norms come from a pass, which takes at least one intervention.
         interventions = [Intervention(self._check.edit(edit)) for edit in edits or [{}]]
-        tokens, norms = generated(self._execute, prompts, whole, interventions, self.budget.kept)
+        kept = self.anatomy.prefixes.capacity
+        tokens, norms = generated(self._execute, prompts, whole, interventions, kept)
         return Greedy([row[: len(edits)] for row in tokens], norms.view(len(prompts), self.layers))
 
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
@@ -207,20 +209,23 @@ class Engine:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Promises that the weights will not change inside this context."""
+        """Makes the constructor's promise for as long as this context lasts."""
         with ExitStack() as stack:
             if not self._frozen:
                 stack.callback(self._thaw)
-                self._freeze()
+                self._frozen = True
+                self._reset_prefixes()
+                self.anatomy.linears.freeze()
             yield
 
-    def _freeze(self) -> None:
-        self._frozen, self.anatomy.prefixes = True, Prefixes(self.budget.kept)
-        self.anatomy.linears.freeze()
-
     def _thaw(self) -> None:
-        self._frozen, self.anatomy.prefixes = False, Prefixes()
+        self._frozen = False
+        self._reset_prefixes()
         self.anatomy.linears.thaw()
+
+    def _reset_prefixes(self) -> None:
+        keeps = self._frozen and self.executor == "forking"
+        self.anatomy.prefixes = Prefixes(self.budget.kept if keeps else 0)
 
     def _run(
         self,
@@ -272,8 +277,9 @@ class Engine:
                     raise
                 if self.budget.rows == 1:
                     raise self.anatomy.refusal("one prompt does not fit in memory") from error
-            self.budget = dataclasses.replace(self.budget, rows=self.budget.rows // 2)
-            self.anatomy.prefixes = Prefixes(self.anatomy.prefixes.capacity // 2)
+            rows, kept = self.budget.rows // 2, self.budget.kept // 2
+            self.budget = dataclasses.replace(self.budget, rows=rows, kept=kept)
+            self._reset_prefixes()
 
 
 def _no_targets(prompts: Sized) -> Tensor:

@@ -76,7 +76,10 @@ class _Pass:
             self._attach(stack)
             normed = run_rows(anatomy, attend, self.sources)[self.packing.rows :]
             wanted = targets.flatten().to(normed.device)
-            values = [read(logits, wanted[at]) for at, logits in logit_chunks(anatomy, normed)]
+            values = [
+                read(logits, wanted[at].to(logits.device))
+                for at, logits in logit_chunks(anatomy, normed)
+            ]
         return torch.unflatten(torch.cat(values), 0, targets.shape).cpu()
 
     def _attach(self, stack: ExitStack) -> None:

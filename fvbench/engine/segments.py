@@ -37,7 +37,7 @@ def segments_of(paths: Array, runs: Array, device: torch.device) -> Segments:
     step = max(-(-paths.shape[1] // _BANDS), _NARROWEST_BAND)
 
     def widths(ends: Array) -> Array:
-        return np.minimum(-(-ends // step) * step, paths.shape[1])
+        return np.asarray(np.minimum(-(-ends // step) * step, paths.shape[1]))
 
     def cost(size: int) -> int:
         return int(widths(_cut(runs, size)[2]).sum()) * (size + _GATHER_COST)

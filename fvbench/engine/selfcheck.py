@@ -14,6 +14,7 @@ from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output
 from fvbench.engine.packing import Budget
 from fvbench.engine.plain import run_plain
+from fvbench.engine.prefixes import Prefixes
 from fvbench.errors import FvbenchError
 
 Executor = Callable[[Anatomy, Job, Budget, Output], None]
@@ -31,13 +32,17 @@ def self_check(anatomy: Anatomy, budget: Budget) -> str:
     _check_interventions(anatomy, require_finite(anatomy, plain.values))
     if obstacle := _hidden_obstacle(anatomy):
         return obstacle
-    try:
-        forked = _run(run_forked, anatomy, job, budget)
+    anatomy.prefixes = Prefixes(sum(map(len, job.sequences)))
+    try:  # the second run starts from the keys and values that the first has kept
+        runs = [_run(run_forked, anatomy, job, budget) for _ in range(2)]
     except FvbenchError as error:
         return str(error).removeprefix(str(anatomy.refusal("")))
     except Exception as error:  # foreign code on shapes that it has never seen
         return f"forking failed ({first_line(error)})"
-    for found, expected in [(forked.values, plain.values), (forked.heads, plain.heads)]:
+    pairs = [(run.values, plain.values) for run in runs] + [
+        (run.heads, plain.heads) for run in runs
+    ]
+    for found, expected in pairs:
         if not (gap := _error(found, expected)) <= _tolerance(anatomy):
             return f"forking differs from the model's own forward pass by {gap:.2g}"
     return ""

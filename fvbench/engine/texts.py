@@ -44,7 +44,8 @@ def _picked(anatomy: Anatomy, attend: PackedAttention, rows: Any, tokens: Any) -
         normed = run_rows(anatomy, attend, torch.arange(attend.packing.rows, device=anatomy.device))
         wanted = torch.from_numpy(np.stack([rows, tokens[order]])).to(normed.device)
         for chunk, logits in logit_chunks(anatomy, normed):
-            row, token = wanted[:, slice(*np.searchsorted(rows, [chunk.start, chunk.stop]))]
+            start, end = np.searchsorted(rows, [chunk.start, chunk.stop])
+            row, token = wanted[:, start:end].to(logits.device)
             found.append(torch.log_softmax(logits, -1, out=logits)[row - chunk.start, token])
     return torch.cat(found).cpu()[np.argsort(order)]
 

@@ -97,6 +97,28 @@ def test_a_pass_that_fails_half_way_leaves_nothing_behind():
     assert_same(engine.head_outputs(prompts), Engine(engine.model).head_outputs(prompts))
 
 
+def test_running_out_of_memory_keeps_less_from_then_on(monkeypatch):
+    def table(prefixes, *asked, real=Prefixes.table):
+        if prefixes.capacity > 5000:
+            raise MemoryError
+        return real(prefixes, *asked)
+
+    monkeypatch.setattr(Prefixes, "table", table)
+    assert Engine(tiny.model(), frozen=True).executor == "forking"
+    engine, budgets = Engine(tiny.model()), []
+    for _ in range(2):
+        with engine.frozen():
+            asking(engine, PREFIX, 5, 6)
+        budgets.append(engine.budget)
+    assert budgets[0] == budgets[1]
+    assert 0 < engine.budget.kept <= 5000
+
+
+def test_the_self_check_covers_what_is_kept(monkeypatch):
+    monkeypatch.setattr(Prefixes, "table", lambda _, __, like: torch.ones(len(like), 99, 8))
+    assert "differs" in Engine(tiny.model()).fallback
+
+
 def test_what_was_kept_in_inference_mode_serves_outside_it():
     engine = Engine(tiny.model(), frozen=True)
     with torch.inference_mode():
