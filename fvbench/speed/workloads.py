@@ -1,5 +1,6 @@
 """The work that the speed benchmarks time, each with the figures that it reports."""
 
+import itertools
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -51,7 +52,7 @@ class Workloads:
         self.engine, self.tokenizer = model.engine, Tokenizer(model.tokenizer)
         self.task = next(iter(design.tasks.values()))
         self.items = design.items[self.task.name]
-        self.texts = fitting(self.task.instructions["short"], "short", self.tokenizer)[:_CANDIDATES]
+        self.texts = fitting(self.task.instructions["short"], "short", self.tokenizer)
         self._material = cache(self._means_and_twins)
 
     def exact_effects(self, presentation: str) -> Workload:
@@ -119,16 +120,17 @@ class Workloads:
 
     def selection(self, selection: str) -> Workload:
         sizes = load_suite(None, {"profile": "paper", "sizes": {"selection": selection}}).sizes
-        items = self.items.extraction[:_ITEMS]
+        items, every = self.items.extraction[:_ITEMS], self.task.instructions.values()
+        texts = list(dict.fromkeys(itertools.chain(self.texts, *every)))[:_CANDIDATES]
         judge = Judge(Instruction(), self.tokenizer, HfFilter(lambda: self.engine))
 
         def figures(time: float, best: dict[str, float]) -> dict[str, float]:
-            slow = filtering_seconds(self.engine, self.tokenizer, self.texts, items)
+            slow = filtering_seconds(self.engine, self.tokenizer, texts, items)
             right = judge([Trial(item, text) for text in best for item in items])
-            size = {"candidates": len(self.texts), "items": len(items)}
+            size = {"candidates": len(texts), "items": len(items)}
             return size | _against(slow, time) | {"accuracy of the five": float(np.mean(right))}
 
-        return Workload(lambda: best_instructions(judge, self.texts, items, sizes), figures, 1)
+        return Workload(lambda: best_instructions(judge, texts, items, sizes), figures, 1)
 
     def end_to_end(self, exact: bool, folder: Path) -> Workload:
         """From an empty store, with loading the model."""
