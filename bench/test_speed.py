@@ -25,7 +25,7 @@ def measure(stage, benchmark, record_property):
 
     def run(workload):
         # Or a round would profit from the keys and values of the one before.
-        forget = stage.engine.anatomy.prefixes.clear
+        forget = stage.engine.forget
         result = benchmark.pedantic(workload.run, setup=forget, rounds=workload.rounds)
         for name, value in workload.figures(benchmark.stats.stats.min, result).items():
             benchmark.extra_info[name] = float(f"{value:.3g}")

@@ -202,4 +202,5 @@ class Model:
             return self.engine
 
         name = self.engine.anatomy.name
-        return Subject(name, self._weights, engine, lambda: self._rules, HfFilter(engine), "hf")
+        backend, forget = HfFilter(engine), self.engine.forget
+        return Subject(name, self._weights, engine, lambda: self._rules, backend, "hf", forget)

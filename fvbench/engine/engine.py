@@ -89,7 +89,7 @@ class Engine:
             logging.getLogger("fvbench").warning("%s: plain executor: %s", name, self.fallback)
         self.executor = "plain" if self.fallback else executor
         self._forkable_length = self._longest_forkable()
-        self._reset_prefixes()
+        self.forget()
 
     @classmethod
     def load(
@@ -214,18 +214,19 @@ class Engine:
             if not self._frozen:
                 stack.callback(self._thaw)
                 self._frozen = True
-                self._reset_prefixes()
+                self.forget()
                 self.anatomy.linears.freeze()
             yield
 
-    def _thaw(self) -> None:
-        self._frozen = False
-        self._reset_prefixes()
-        self.anatomy.linears.thaw()
-
-    def _reset_prefixes(self) -> None:
+    def forget(self) -> None:
+        """Drop the keys and values that were kept."""
         keeps = self._frozen and self.executor == "forking"
         self.anatomy.prefixes = Prefixes(self.budget.kept if keeps else 0)
+
+    def _thaw(self) -> None:
+        self._frozen = False
+        self.forget()
+        self.anatomy.linears.thaw()
 
     def _run(
         self,
@@ -235,9 +236,8 @@ class Engine:
         read: Reader,
         trace: bool = False,
     ) -> Output:
-        return self._execute(
-            Job(self._check.prompts(sequences), targets, interventions, read, trace)
-        )
+        job = Job(self._check.prompts(sequences), targets, interventions, read, trace)
+        return self._execute(job)
 
     def _execute(self, job: Job) -> Output:
         output = Output.empty(self.anatomy, job, 1 if job.read is read_probability else 2)
@@ -279,7 +279,7 @@ class Engine:
                     raise self.anatomy.refusal("one prompt does not fit in memory") from error
             rows, kept = self.budget.rows // 2, self.budget.kept // 2
             self.budget = dataclasses.replace(self.budget, rows=rows, kept=kept)
-            self._reset_prefixes()
+            self.forget()
 
 
 def _no_targets(prompts: Sized) -> Tensor:

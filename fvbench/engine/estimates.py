@@ -26,9 +26,8 @@ def estimate_forked(
     """First-order effects of all heads, from one backward pass through the last token."""
     effects = torch.empty(len(prompts), anatomy.layers, anatomy.heads)
     for batch in budget.batches(prompts, extra_rows=budget.rows // _ESTIMATED_AT_ONCE // 2):
-        # The same prompts come again when the most promising heads are patched.
         sequences = [prompts[i] for i in batch]
-        with anatomy.prefixes.exchange(sequences, 1, anatomy.device, whole=True) as exchange:
+        with anatomy.prefixes.exchange(sequences, 1, anatomy.device) as exchange:
             probability, outputs, slopes = _slopes(anatomy, exchange, targets[batch])
         moves = (slopes * (means.flatten(1) - outputs)).unflatten(-1, (anatomy.heads, -1)).sum(-1)
         effects[batch] = probability[..., None] * moves

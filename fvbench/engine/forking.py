@@ -102,9 +102,9 @@ class _Pass:
     def _rows_after(self, layer: int) -> int:
         """A fork may start early, since it equals the clean run until its intervention."""
         rows = self.packing.rows + bisect.bisect_right(self.starts, layer) * self.tail
-        return (
-            min(familiar(rows), self.total) if self.tail == 1 and rows > self.packing.rows else rows
-        )
+        if self.tail == 1 and rows > self.packing.rows:
+            return min(familiar(rows), self.total)
+        return rows
 
     def _fork_view(self, rows: Tensor) -> Tensor:
         return torch.unflatten(rows[0, self.packing.rows :], 0, (-1, self.tail))

@@ -90,6 +90,7 @@ class Workloads:
 
         def run() -> list[Head]:
             estimates = heads.first_effects(engine, twins, means, exact=False)
+            engine.forget()  # as a study does between stages
             chosen = heads.candidates(heads.suite_map([[estimates]]), count)
             return top(heads.patched_effects(engine, twins, means, estimates, chosen))
 

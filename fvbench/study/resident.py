@@ -92,6 +92,10 @@ class Resident:
 
         return self._guarded(checkpoint, ask)
 
+    def forget(self) -> None:
+        if self._engine:
+            self._engine.forget()
+
     def give_up(self, model: str, reason: str) -> None:
         self._failures.setdefault(model, reason)
 

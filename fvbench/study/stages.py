@@ -69,6 +69,8 @@ class Stages:
 
         Only its message is kept, because a traceback would keep the model in memory.
         """
+        # Kept keys and values would make a stage's rounding depend on what ran before it.
+        self.subject.forget()
         if key not in self.failures:
             try:
                 return work()

@@ -151,5 +151,6 @@ class Study:
             tokenizer=partial(resident.tokenizer, checkpoint),
             filter=resident.filter(checkpoint),
             filter_name=filter_name(self.design.suite, checkpoint),
+            forget=resident.forget,
         )
         return Cases(Stages(subject, self.design, self.store), self._cases)

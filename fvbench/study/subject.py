@@ -40,6 +40,8 @@ class Subject:
     tokenizer: Callable[[], Tokenizer]
     filter: Filter
     filter_name: str
+    forget: Callable[[], None]
+    """Drops the keys and values that the engine has kept, without loading one."""
 
 
 def version(package: str) -> str:

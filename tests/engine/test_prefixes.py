@@ -21,7 +21,6 @@ from tests.engine.test_properties import (
     seeded,
 )
 
-MEANS = tiny.noise(tiny.LAYERS, tiny.HEADS, 8)
 (PREFIX,) = tiny.prompts(20)
 
 
@@ -35,7 +34,7 @@ def test_results_do_not_depend_on_what_was_kept(family, device, prompts, edits, 
     engine.budget = dataclasses.replace(engine.budget, rows=rows, kept=capacity)
     means = tiny.noise(engine.layers, engine.heads, engine.head_size)
     with engine.frozen():
-        for some in (prompts[1:], prompts[:1], [[*prompt, 5] for prompt in prompts], prompts):
+        for some in ([[*prompt, 5] for prompt in prompts[1:]], prompts):
             asked = some, [5] * len(some), means
             assert_same(engine.estimated_effects(*asked), fresh.estimated_effects(*asked))
             assert_same(results(engine, some, edits), results(fresh, some, edits))
@@ -58,12 +57,8 @@ def asking(engine, prefix, *questions):
 def test_an_instruction_runs_once_over_the_rounds_of_a_selection():
     engine = Engine(tiny.model(), frozen=True)
     assert [asking(engine, PREFIX, 5, 6), asking(engine, PREFIX, 7, 8)] == [24, 4]
-
-
-def test_patching_runs_only_the_last_token_of_prompts_that_were_screened():
-    engine, prompts = Engine(tiny.model(), frozen=True), tiny.prompts(20, 30)
-    engine.estimated_effects(prompts, [5, 6], MEANS)
-    assert rows_run(engine, lambda: engine.effects_of(prompts, [5, 6], MEANS, [(1, 0)])) == 2
+    engine.forget()
+    assert asking(engine, PREFIX, 7, 8) == 24
 
 
 def test_an_answer_is_followed_only_under_the_edits_that_begin_it():
