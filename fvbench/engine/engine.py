@@ -89,7 +89,7 @@ class Engine:
             logging.getLogger("fvbench").warning("%s: plain executor: %s", name, self.fallback)
         self.executor = "plain" if self.fallback else executor
         self._forkable_length = self._longest_forkable()
-        self.forget()
+        self._renew_prefixes()
 
     @classmethod
     def load(
@@ -214,18 +214,21 @@ class Engine:
             if not self._frozen:
                 stack.callback(self._thaw)
                 self._frozen = True
-                self.forget()
+                self._renew_prefixes()
                 self.anatomy.linears.freeze()
             yield
 
     def forget(self) -> None:
         """Drop the keys and values that were kept."""
+        self.anatomy.prefixes.clear()
+
+    def _renew_prefixes(self) -> None:
         keeps = self._frozen and self.executor == "forking"
         self.anatomy.prefixes = Prefixes(self.budget.kept if keeps else 0)
 
     def _thaw(self) -> None:
         self._frozen = False
-        self.forget()
+        self._renew_prefixes()
         self.anatomy.linears.thaw()
 
     def _run(
@@ -279,7 +282,7 @@ class Engine:
                     raise self.anatomy.refusal("one prompt does not fit in memory") from error
             rows, kept = self.budget.rows // 2, self.budget.kept // 2
             self.budget = dataclasses.replace(self.budget, rows=rows, kept=kept)
-            self.forget()
+            self._renew_prefixes()
 
 
 def _no_targets(prompts: Sized) -> Tensor:

@@ -47,8 +47,8 @@ class Prefixes:
         self._tables: dict[object, Tensor] = {}
 
     def clear(self) -> None:
+        """The tables stay: allocating them again and again would fragment the heap."""
         self._slots.clear()
-        self._tables.clear()
 
     def table(self, name: object, like: Tensor) -> Tensor:
         if name not in self._tables:
