@@ -72,7 +72,9 @@ class Project:
     def start(self, *arguments, before=None):
         """`before` is called in the new process."""
         log = self.folder / f"{uuid.uuid4().hex}.log"
-        given = self.folder, log, dict(os.environ), self.arguments(*arguments), before
+        # Told that it is a worker of xdist, pytest-benchmark would switch itself off.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST")}
+        given = self.folder, log, environment, self.arguments(*arguments), before
         process = _PROCESSES.Process(target=_pytest, args=given)
         process.start()
         process.log = log
