@@ -63,6 +63,7 @@ def test_greedy_with_fed_tokens_equals_the_oracle(engines, oracle):
         [ids if ids[:1] == f[:1] else ids[:1] for ids in (oracle.greedy(p, e, f) for e in edits)]
         for p, f in zip(prompts, fed, strict=True)
     ]
+    assert expected[2][0] != expected[2][1]
     assert len(expected[2][1]) == 11
     for engine in engines:
         tokens, norms = engine.greedy(prompts, edits, fed)

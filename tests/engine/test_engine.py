@@ -129,7 +129,10 @@ def test_batches_shrink_after_running_out_of_memory(engine, call):
     prompts, targets, rows = tiny.prompts(*[7] * 5), [5] * 5, engine.budget.rows
     expected = call(engine, prompts, targets)
     with failing_above(engine, 26, torch.OutOfMemoryError("CUDA out of memory")):
-        torch.testing.assert_close(call(engine, prompts, targets), expected, rtol=1e-5, atol=1e-5)
+        found = call(engine, prompts, targets)
+    if call is CALLS["token_logprobs"]:  # float32 values in Python's floats
+        found, expected = torch.tensor(found), torch.tensor(expected)
+    torch.testing.assert_close(found, expected)
     assert engine.budget.rows < rows
 
 
