@@ -39,12 +39,10 @@ def self_check(anatomy: Anatomy, budget: Budget) -> str:
         return str(error).removeprefix(str(anatomy.refusal("")))
     except Exception as error:  # foreign code on shapes that it has never seen
         return f"forking failed ({first_line(error)})"
-    pairs = [(run.values, plain.values) for run in runs] + [
-        (run.heads, plain.heads) for run in runs
-    ]
-    for found, expected in pairs:
-        if not (gap := _error(found, expected)) <= _tolerance(anatomy):
-            return f"forking differs from the model's own forward pass by {gap:.2g}"
+    for forked in runs:
+        for found, expected in [(forked.values, plain.values), (forked.heads, plain.heads)]:
+            if not (gap := _error(found, expected)) <= _tolerance(anatomy):
+                return f"forking differs from the model's own forward pass by {gap:.2g}"
     return ""
 
 
