@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fvbench.errors import FvbenchError, unknown
+from fvbench.errors import FvbenchError, one_line, unknown
 from fvbench.hashing import digest
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
@@ -61,7 +61,7 @@ class Checkpoint:
                     ignore_patterns=["*/*", "consolidated*"],
                 )
         except Exception as error:  # the HTTP library's errors are not OSErrors
-            raise FvbenchError(f"cannot download {self.name}: {first_line(error)}") from error
+            raise FvbenchError(f"cannot download {self.name}: {one_line(error)}") from error
 
     def tokenizer_folder(self) -> Path:
         """A Trainer often saves the tokenizer only in the folder above its checkpoints."""
@@ -128,10 +128,6 @@ def resolve(name: str) -> Checkpoint:
     return Checkpoint(name, folder, repo)
 
 
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
-
-
 def _base_of(name: str, folder: Path) -> Checkpoint:
     config = _read_json(folder / "adapter_config.json")
     base = config.get("base_model_name_or_path")
@@ -188,7 +184,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise FvbenchError(f"cannot read {path}: {first_line(error)}") from error
+        raise FvbenchError(f"cannot read {path}: {one_line(error)}") from error
 
 
 def _file_digest(path: Path, remember: Remember) -> str:

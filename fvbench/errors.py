@@ -4,6 +4,8 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
+_LONGEST_CAUSE = 1000
+
 
 class FvbenchError(Exception):
     """Bad input or a failed resource. Shown as one line, without a traceback."""
@@ -15,6 +17,11 @@ class LeftOut(FvbenchError):
 
 class Fatal(FvbenchError):
     """Ends the whole run, not just some cases, because going on would only waste work."""
+
+
+def one_line(error: object) -> str:
+    """A library's whole message. Its cause often stands below the first line."""
+    return " ".join(str(error).split())[:_LONGEST_CAUSE] or type(error).__name__
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> FvbenchError:

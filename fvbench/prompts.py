@@ -6,8 +6,8 @@ from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from fvbench.checkpoints import Checkpoint, first_line
-from fvbench.errors import FvbenchError, LeftOut
+from fvbench.checkpoints import Checkpoint
+from fvbench.errors import FvbenchError, LeftOut, one_line
 
 MAX_PROMPT_TOKENS = 4096
 _TEMPLATE_DATE = date(2025, 1, 1)
@@ -41,7 +41,7 @@ class Tokenizer:
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
         except Exception as error:  # every tokenizer backend raises errors of its own
-            message = f"cannot load the tokenizer of {checkpoint.name}: {first_line(error)}"
+            message = f"cannot load the tokenizer of {checkpoint.name}: {one_line(error)}"
             raise FvbenchError(message) from error
         loaded = cls(tokenizer, checkpoint.context())
         if len(loaded.ordinary_ids) < 2:  # transformers makes up an empty one

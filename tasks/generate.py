@@ -32,6 +32,8 @@ class Task:
     description: str
     pairs: list[Pair]
     size: int | None = None  # how many words an input lists, if the answer is one of them
+    chance: float | None = None  # if a guess can do better than the commonest answer
+    leakproof: bool = False
 
 
 def load(*names: str) -> list[str]:
@@ -118,7 +120,7 @@ def sequence_task(name: str, relation: str, step: int) -> Task:
     }
     inputs = shuffled(list(neighbor), random.Random(name))
     description = f"Give the item that comes {relation} the input in a familiar sequence."
-    return Task(name, description, [(item, neighbor[item]) for item in inputs])
+    return Task(name, description, [(item, neighbor[item]) for item in inputs], leakproof=True)
 
 
 def category_task(stem: str, what: str, targets: list[str], others: list[str], size: int) -> Task:
@@ -169,12 +171,17 @@ def extraction_task(kind: str) -> Task:
     templates = [line for line in load("sentences") if f"{{{kind}}}" in line]
     pools = {each: load(f"{each}s") for each in ENTITY_KINDS}
     pairs: dict[str, str] = {}
+    named: dict[str, int] = {}
     while len(pairs) < N_PAIRS:
         entities: dict[str, str] = {}
         for each, pool in pools.items():
             entities[each] = with_new_initial(pool, list(entities.values()), rng)
-        pairs[pick(templates, rng).format_map(entities)] = entities[kind]
-    return Task(name, f"Give the name of the {kind} mentioned in a sentence.", list(pairs.items()))
+        template = pick(templates, rng)
+        sentence = template.format_map(entities)
+        pairs[sentence], named[sentence] = entities[kind], template.count("{")
+    description = f"Give the name of the {kind} mentioned in a sentence."
+    any_entity = sum(1 / count for count in named.values()) / len(named)
+    return Task(name, description, list(pairs.items()), chance=any_entity)
 
 
 def all_tasks() -> Iterator[Task]:
@@ -188,6 +195,8 @@ def all_tasks() -> Iterator[Task]:
 
 
 def chance(task: Task) -> float:
+    if task.chance is not None:
+        return round(task.chance, 4)
     if task.size is not None:
         return round(1 / task.size, 4)
     counts = Counter(output for _, output in task.pairs)
@@ -199,6 +208,8 @@ def render(task: Task) -> str:
     header = {"description": task.description, "origin": ORIGIN, "chance": chance(task)}
     if task.size is not None and task.size != SIZES[0]:
         header["instructions"] = f"{task.name.rpartition('_')[0]}_{SIZES[0]}"
+    if task.leakproof:
+        header["leakproof"] = True
     fields = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in header.items())
     pairs = ",\n".join(
         "    " + json.dumps({"input": text, "output": output}, ensure_ascii=False)

@@ -88,9 +88,12 @@ def test_size_and_chance(name):
     assert len(set(inputs)) == len(inputs)
     assert len(inputs) >= 200 if name in SEQUENCE_STEPS else len(inputs) == 400
     majority = Counter(outputs).most_common(1)[0][1] / len(outputs)
-    assert read(name)["chance"] == round(
-        1 / LIST_TASKS[name] if name in LIST_TASKS else majority, 4
-    )
+    expected = 1 / LIST_TASKS[name] if name in LIST_TASKS else majority
+    if name.startswith("extract_"):
+        entities = set(words(*(f"{kind}s" for kind in ENTITIES)))
+        named = [len(entities.intersection(re.findall(r"\w+", text))) for text in inputs]
+        expected = sum(1 / count for count in named) / len(named)
+    assert read(name)["chance"] == round(expected, 4)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,8 +9,8 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.utils import logging
 
-from fvbench.checkpoints import Checkpoint, first_line
-from fvbench.errors import FvbenchError, require_extra, unknown
+from fvbench.checkpoints import Checkpoint
+from fvbench.errors import FvbenchError, one_line, require_extra, unknown
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -35,7 +35,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
                 f"{checkpoint.name} needs its own code to load; if you trust it, set the suite key "
                 "trust_remote_code = true (or pass --trust-remote-code to `fvbench check`)"
             ) from error
-        raise FvbenchError(f"cannot load {checkpoint.name}: {first_line(error)}") from error
+        raise FvbenchError(f"cannot load {checkpoint.name}: {one_line(error)}") from error
 
 
 def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, trust: bool) -> Any:

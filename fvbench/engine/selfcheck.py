@@ -7,7 +7,6 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from fvbench.checkpoints import first_line
 from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.forking import run_forked
 from fvbench.engine.interventions import Intervention, Patch
@@ -15,7 +14,7 @@ from fvbench.engine.job import Job, Output
 from fvbench.engine.packing import Budget
 from fvbench.engine.plain import run_plain
 from fvbench.engine.prefixes import Prefixes
-from fvbench.errors import FvbenchError
+from fvbench.errors import FvbenchError, one_line
 
 Executor = Callable[[Anatomy, Job, Budget, Output], None]
 
@@ -38,7 +37,7 @@ def self_check(anatomy: Anatomy, budget: Budget) -> str:
     except FvbenchError as error:
         return str(error).removeprefix(str(anatomy.refusal("")))
     except Exception as error:  # foreign code on shapes that it has never seen
-        return f"forking failed ({first_line(error)})"
+        return f"forking failed ({one_line(error)})"
     for forked in runs:
         for found, expected in [(forked.values, plain.values), (forked.heads, plain.heads)]:
             if not (gap := _error(found, expected)) <= _tolerance(anatomy):

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fvbench.errors import FvbenchError
+from fvbench.errors import FvbenchError, one_line
 from fvbench.filters.process import Child, Died
 
 ATTEMPTS = 3
@@ -58,7 +58,7 @@ class VllmEngine:
                 raise
             else:
                 if "refused" in reply:
-                    raise FvbenchError(f"vLLM refused a request: {_one_line(reply['refused'])}")
+                    raise FvbenchError(f"vLLM refused a request: {one_line(reply['refused'])}")
                 return reply["result"]
         raise FvbenchError(self._failure)
 
@@ -93,8 +93,4 @@ class VllmEngine:
 def _cause(log: str) -> str:
     """The last exception that says what went wrong, or else the last line."""
     telling = [line for line in _EXCEPTION.findall(log) if not _POINTS_ELSEWHERE.search(line)]
-    return _one_line((telling or log.strip().splitlines() or ["it wrote nothing"])[-1])
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())[:500]
+    return one_line((telling or log.strip().splitlines() or ["it wrote nothing"])[-1])

@@ -10,8 +10,7 @@ from typing import Any
 
 from lm_eval.tasks import TaskManager
 
-from fvbench.checkpoints import first_line
-from fvbench.errors import FvbenchError, unknown
+from fvbench.errors import FvbenchError, one_line, unknown
 from fvbench.files import write_atomically
 from fvbench.tasks.task import Pair
 
@@ -33,7 +32,7 @@ def import_task(
     except FvbenchError:
         raise
     except Exception as error:  # a task runs its own templates and code, and downloads its data
-        raise FvbenchError(f"lm-eval cannot load {name}: {first_line(error)}") from error
+        raise FvbenchError(f"lm-eval cannot load {name}: {one_line(error)}") from error
     pairs = [pair for pair in found if not _fault(pair, max_words)]
     faults = Counter(filter(None, (_fault(pair, max_words) for pair in found)))
     counts = f"{len(pairs)} of {len(found)} documents"

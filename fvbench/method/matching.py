@@ -7,10 +7,10 @@ from functools import cached_property
 
 from fvbench.errors import LeftOut
 from fvbench.filters.base import Filter
-from fvbench.hashing import digest, seeded
+from fvbench.hashing import seeded
 from fvbench.prompts import Tokenizer
 from fvbench.store import Stored
-from fvbench.suite import Sizes, limit
+from fvbench.suite import Sizes
 from fvbench.tasks.task import LENGTHS
 
 Texts = dict[str, tuple[int, ...]]
@@ -30,17 +30,12 @@ class Matcher:
     def __init__(
         self, tokenizer: Tokenizer, backend: Filter, corpus: Sequence[str], sizes: Sizes, seed: int
     ) -> None:
-        self._tokenizer, self._backend, self._sizes, self._seed = tokenizer, backend, sizes, seed
+        self._tokenizer, self._backend, self._sizes = tokenizer, backend, sizes
         self._lines = seeded(seed, "corpus").sample(corpus, min(len(corpus), sizes.corpus_lines))
         self._totals: dict[tuple[int, ...], float] = {}
 
     def match(self, instructions: Sequence[str], other_instructions: Sequence[str]) -> Matches:
-        # Ordering by digest gives all tasks nearly the same sample.
-        others = sorted(other_instructions, key=lambda text: digest(self._seed, text))
-        pools = {
-            "real text": self._openings,
-            "other task": self._tokenized(others[: limit(self._sizes.other_instructions)]),
-        }
+        pools = {"real text": self._openings, "other task": self._tokenized(other_instructions)}
         own = list(self._tokenized(instructions).values())
         windows = {
             kind: [_window(pool, len(ids), self._sizes.text_pool, kind) for ids in own]

@@ -16,8 +16,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from fvbench.checkpoints import first_line
-from fvbench.errors import Fatal
+from fvbench.errors import Fatal, one_line
 from fvbench.store import Busy, Store
 from fvbench.study.study import Job, Study
 
@@ -114,7 +113,7 @@ def _submit(study: Study, work: _Work, commands: list[list[str]]) -> list[Any]:
         executor.update_parameters(**parameters)
         return list(executor.map_array(work, commands))
     except (RuntimeError, ValueError, TypeError, OSError) as error:
-        raise Fatal(f"cannot submit to Slurm: {first_line(error)}") from error
+        raise Fatal(f"cannot submit to Slurm: {one_line(error)}") from error
 
 
 def _await(

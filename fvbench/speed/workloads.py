@@ -180,7 +180,7 @@ class Workloads:
             twins = in_setting("shuffled", queries, pool, suite.sizes.shots, suite.seed)
         else:
             others = fitting(
-                self.design.other_instructions[self.task.name], "short", self.tokenizer
+                self.design.other_instructions(self.task.name), "short", self.tokenizer
             )
             informative = list(map(Trial, queries, self.texts))
             twins = list(map(Trial, queries, others[:: max(1, len(others) // len(queries))]))

@@ -1,6 +1,7 @@
 """What a suite asks for, with every name checked. Loads nothing heavy."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from fvbench.hashing import digest
 from fvbench.method.items import partition
 from fvbench.method.presentations import PRESENTATIONS, Presentation
 from fvbench.method.variants import Variant, variants_of
-from fvbench.suite import Suite
+from fvbench.suite import Suite, limit
 from fvbench.tasks.corpus import corpus_fingerprint, read_corpus
 from fvbench.tasks.library import Library
 from fvbench.tasks.task import Task
@@ -121,9 +122,10 @@ class Design:
         except FvbenchError as error:
             raise Fatal(str(error)) from error
 
-    @cached_property
-    def other_instructions(self) -> dict[str, list[str]]:
-        return {name: self.library.other_instructions(task) for name, task in self.tasks.items()}
+    def other_instructions(self, task: str) -> list[str]:
+        """The candidates for standing in for this task's instructions."""
+        others = self.library.other_instructions(self.tasks[task], self.suite.seed)
+        return list(itertools.islice(others, limit(self.suite.sizes.other_instructions)))
 
     @cached_property
     def _suite_data(self) -> str:
@@ -131,14 +133,15 @@ class Design:
         data = [
             (t.name, t.fingerprint, t.chance, dict(t.instructions)) for t in self.tasks.values()
         ]
-        return digest(data, self.other_instructions)
+        return digest(data, self.library.pool)
 
     def _load_tasks(self) -> dict[str, Task]:
         names = self.suite.tasks or self.library.folder_names() or self.library.names()
         tasks: dict[str, Task] = {}
         for task in map(self.library.load, names):
-            if tasks.setdefault(task.name, task).file != task.file:
-                files = f"{tasks[task.name].file} and {task.file}"
+            first = tasks.setdefault(task.name, task)
+            if (first.file, first.fingerprint) != (task.file, task.fingerprint):
+                files = f"{first.file} and {task.file}"
                 raise FvbenchError(f"two tasks are named {task.name!r}: {files}")
         return dict(sorted(tasks.items()))
 

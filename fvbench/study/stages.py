@@ -27,7 +27,7 @@ _FILTER_SIZES = (
     *("shots", "selection", "selection_items", "halving_start", "instructions", "common_items"),
     *("min_successes", "mean_prompts", "max_draws"),
 )
-_MATCHING_SIZES = ("corpus_lines", "other_instructions", "text_pool", "instruction_twins")
+_MATCHING_SIZES = ("corpus_lines", "text_pool", "instruction_twins")
 
 
 class Source(NamedTuple):
@@ -145,7 +145,7 @@ class Stages:
 
     def matches(self, source: Source) -> Matches:
         best = list(self.successes(source).instructions)
-        others = self.design.other_instructions[source.task]
+        others = self.design.other_instructions(source.task)
         sizes = self._size(*_MATCHING_SIZES)
         inputs = [best, others, self.design.corpus, sizes, self._filter_key]
         return self._fetch("matches", inputs, Matches, lambda: self._matcher.match(best, others))

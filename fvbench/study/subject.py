@@ -26,6 +26,7 @@ _COMPUTING = [
     "hashing.py",
     "results/records.py",
     "tasks/corpus.py",
+    "tasks/chance.py",
     "tasks/task.py",
 ]
 

@@ -10,6 +10,7 @@ from fvbench.tasks.task import LENGTHS
 from fvbench.tasks.text import parse_json, read_text
 
 Instructions = dict[str, tuple[str, ...]]
+FilesByTask = dict[str, list[Path]]
 
 _OWN_JSON, _OWN_LINES = ".instructions.json", ".instructions.txt"
 _AUTHORS_LONG, _AUTHORS_SHORT = "_long_prompts.json", "_prompts.json"
@@ -23,16 +24,23 @@ def instructed_task(path: Path) -> str | None:
     return None
 
 
+def is_authors_file(path: Path) -> bool:
+    return path.name.lower().endswith(_AUTHORS_SHORT)
+
+
 def json_beside(task_file: Path) -> Path:
     """Where written instructions for the task in this file belong."""
     return task_file.with_name(task_file.stem + _OWN_JSON)
 
 
-def instruction_files(folder: Path, name: str) -> list[Path]:
-    """Those of NAME.instructions.txt and NAME.instructions.json that the folder holds."""
-    files = (file for file in folder.glob("*.instructions.*") if instructed_task(file) == name)
+def instruction_files(folder: Path) -> FilesByTask:
+    """The folder's files NAME.instructions.txt and NAME.instructions.json, by NAME."""
+    files: FilesByTask = {}
     # A user's own lines come before written ones.
-    return sorted(files, key=lambda file: file.suffix.lower() == ".json")
+    for file in sorted(folder.glob("*.instructions.*"), key=lambda f: f.suffix.lower() == ".json"):
+        if name := instructed_task(file):
+            files.setdefault(name, []).append(file)
+    return files
 
 
 def read_instructions(files: Iterable[Path]) -> Instructions:

@@ -1,4 +1,4 @@
-"""One row's two values as a pair, whichever format they came from."""
+"""Rows as pairs, whichever format they came from."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from fvbench.tasks.fields import OWN, Fields, choose_fields, listed, no_fields
 from fvbench.tasks.task import Pair
 from fvbench.tasks.text import REPEATED, at_row
 
@@ -22,23 +23,37 @@ def checked_pair(path: Path, row: int, input_text: str, output_text: str) -> Pai
     return pair
 
 
-def pair_from_object(path: Path, row: int, value: object) -> Pair:
-    """The pair in a JSON object. Its other keys are ignored."""
-    if not isinstance(value, dict):
-        raise at_row(path, row, 'not an object like {"input": "hot", "output": "cold"}')
-    for key in Pair._fields:
-        if key not in value:
-            raise at_row(path, row, f"no {key!r} key; found {listed(value)}")
-    return checked_pair(path, row, *(_as_text(path, row, key, value[key]) for key in Pair._fields))
+def pairs_of_rows(
+    path: Path, rows: Iterable[tuple[int, object]], named: Fields | None
+) -> list[Pair]:
+    """From numbered objects, whose first shows the fields, or lists of an input and its answer."""
+    pairs: list[Pair] = []
+    fields = None
+    for row, value in rows:
+        if isinstance(value, list | tuple) and len(value) == 2 and not fields and not named:
+            pairs += _pairs(path, row, OWN, *value)
+            continue
+        if not isinstance(value, dict):
+            raise at_row(path, row, 'not an object like {"input": "hot", "output": "cold"}')
+        fields = fields or choose_fields(value, named)
+        if fields is None:
+            raise at_row(path, row, no_fields(path, "keys", value, named))
+        for key in fields:
+            if key not in value:
+                raise at_row(path, row, f"no {key!r} key; found {listed(value)}")
+        pairs += _pairs(path, row, fields, value[fields.input], value[fields.output])
+    return pairs
 
 
-def listed(names: Iterable[str]) -> str:
-    """The first few names, short enough for a one-line message."""
-    return reprlib.repr(list(names))[1:-1] or "none"
+def _pairs(path: Path, row: int, fields: Fields, asked: object, answered: object) -> list[Pair]:
+    """A list of answers gives a pair for each."""
+    text = _as_text(path, row, fields.input, asked)
+    answers = (answered or [""]) if isinstance(answered, list) else [answered]
+    return [checked_pair(path, row, text, _as_text(path, row, fields.output, a)) for a in answers]
 
 
 def _as_text(path: Path, row: int, key: str, value: object) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, int | float):
         return json.dumps(value)
     if value is None:
         raise at_row(path, row, f'the {key} is empty (null); for the word, write "null" in quotes')

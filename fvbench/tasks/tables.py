@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fvbench.errors import FvbenchError
-from fvbench.tasks.pairs import checked_pair, listed
+from fvbench.tasks.fields import OWN, Fields, choose_fields, no_fields
+from fvbench.tasks.pairs import checked_pair
 from fvbench.tasks.task import Pair
 from fvbench.tasks.text import at_row, label
 
@@ -21,12 +22,13 @@ class _Header(NamedTuple):
     row: int
     delimiter: str
     columns: list[str]
+    fields: Fields
 
 
-def read_table(text: str, path: Path) -> list[Pair]:
+def read_table(text: str, path: Path, named: Fields | None) -> list[Pair]:
     """The pairs under the first line that names both columns. That line shows the delimiter."""
-    header = _find_header(list(islice(io.StringIO(text), _HEADER_WITHIN_ROWS)), path)
-    places = [_place_of(column, header, path) for column in Pair._fields]
+    header = _find_header(list(islice(io.StringIO(text), _HEADER_WITHIN_ROWS)), path, named)
+    places = [_place_of(column, header, path) for column in header.fields]
     rows = dict(_filled_rows(islice(io.StringIO(text), header.row, None), header, path))
     widths = Counter(map(len, rows.values()))
     usual_width = max(widths, key=lambda width: (widths[width], -width), default=0)
@@ -39,31 +41,29 @@ def read_table(text: str, path: Path) -> list[Pair]:
     return pairs
 
 
-def _find_header(lines: list[str], path: Path) -> _Header:
+def _find_header(lines: list[str], path: Path, named: Fields | None) -> _Header:
     candidates = [
-        _Header(row, delimiter, _labels(line, delimiter))
+        _Header(row, delimiter, _labels(line, delimiter), named or OWN)
         for row, line in enumerate(lines, 1)
         for delimiter in _DELIMITERS
         if line.strip()
     ]
+    if not candidates:
+        raise FvbenchError(f"{path}: no header naming the columns 'input' and 'output'")
     for candidate in candidates:
-        if set(Pair._fields) <= set(candidate.columns):
+        if set(candidate.fields) <= set(candidate.columns):
             return candidate
-    raise _no_header(candidates, path)
+    # Other names count only at the top: further down, "question,answer" is a pair of antonyms.
+    top = next((one for one in candidates if sum(map(bool, one.columns)) > 1), candidates[0])
+    if fields := choose_fields(top.columns, named):
+        return top._replace(fields=fields)
+    raise at_row(path, top.row, no_fields(path, "columns", top.columns, named))
 
 
 def _labels(line: str, delimiter: str) -> list[str]:
     within_limit = line[: csv.field_size_limit()]
     cells = next(csv.reader([within_limit], delimiter=delimiter, skipinitialspace=True))
     return [label(cell) for cell in cells]
-
-
-def _no_header(candidates: list[_Header], path: Path) -> FvbenchError:
-    if not candidates:
-        return FvbenchError(f"{path}: no header naming the columns 'input' and 'output'")
-    likeliest = next((line for line in candidates if len(line.columns) > 1), candidates[0])
-    cause = f"no columns named 'input' and 'output'; found {listed(likeliest.columns)}"
-    return at_row(path, likeliest.row, cause)
 
 
 def _place_of(column: str, header: _Header, path: Path) -> int:
@@ -102,7 +102,7 @@ def _check_width(cells: list[str], usual_width: int, header: _Header, path: Path
     if len(cells) <= width:
         return
     # An empty surplus cell can also be an empty extra column that was pushed to the right.
-    may_be_pushed = header.columns[-1] not in Pair._fields and len(cells) != usual_width
+    may_be_pushed = header.columns[-1] not in header.fields and len(cells) != usual_width
     if may_be_pushed or any(map(str.strip, cells[width:])):
         cause = f"{len(cells)} cells where the header has {width}"
         raise at_row(

@@ -1,7 +1,7 @@
 """A task and its split."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -13,13 +13,21 @@ from fvbench.hashing import digest
 LENGTHS = {"short": 16, "long": 64}
 """The most tokens that an instruction of each length may have."""
 
+Answers = Mapping[str, Sequence[str]]
+"""Each input's right answers. Demonstrations show the first."""
+
 
 class Pair(NamedTuple):
     input: str
     output: str
 
+    def folded(self) -> "Pair":
+        return Pair(self.input.casefold(), self.output.casefold())
+
 
 class Split(NamedTuple):
+    """One pair for each input, with its first answer."""
+
     train: list[Pair]
     test: list[Pair]
 
@@ -34,22 +42,59 @@ class Task:
     """Candidates under "short" and "long", in file order."""
     file: str = ""
     """Where the pairs were read from, for messages."""
+    leakproof: bool = False
+    """Inputs that differ only in case, and a pair and its reverse, fall on one side."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the pairs, however the file was saved."""
-        return digest(self.pairs)
+        """Identifies the pairs and their split, however the file was saved."""
+        return digest(self.pairs, "leakproof") if self.leakproof else digest(self.pairs)
+
+    @cached_property
+    def answers(self) -> Answers:
+        return answers_of(self.pairs)
 
     @cached_property
     def split(self) -> Split:
         """The papers' split, taken over distinct inputs so that none falls on both sides."""
-        by_input: dict[str, list[Pair]] = {}
-        for pair in dict.fromkeys(self.pairs):
-            by_input.setdefault(pair.input, []).append(pair)
-        groups = list(by_input.values())
+        items = [Pair(text, answers[0]) for text, answers in self.answers.items()]
+        groups = self._leaking_groups(items) if self.leakproof else [[item] for item in items]
         shuffled = [groups[i] for i in np.random.RandomState(42).permutation(len(groups))]
         held_out = math.ceil(0.3 * len(groups))
+        # One of each group first, so that the test items of a small profile are independent.
+        turns = [each for group in shuffled[:held_out] for each in enumerate(group)]
         return Split(
-            train=[pair for group in shuffled[held_out:] for pair in group],
-            test=[pair for group in shuffled[:held_out] for pair in group],
+            train=[item for group in shuffled[held_out:] for item in group],
+            test=[item for _, item in sorted(turns, key=lambda turn: turn[0])],
         )
+
+    def leaked_share(self, test: Sequence[Pair]) -> float:
+        """The share of these items that training shows in another case, or reversed."""
+        train = {item.input for item in self.split.train}
+        shown = {pair.folded() for pair in self.pairs if pair.input in train}
+        inputs = {pair.input for pair in shown}
+        leaked = [
+            text.casefold() in inputs
+            or any(Pair(answer, text).folded() in shown for answer in self.answers[text])
+            for text, _ in test
+        ]
+        return sum(leaked) / len(leaked)
+
+    def _leaking_groups(self, items: Sequence[Pair]) -> list[list[Pair]]:
+        folded = dict.fromkeys(pair.folded() for pair in self.pairs)
+        linked = {pair.input: frozenset([pair.input]) for pair in folded}
+        for one, other in folded:
+            if (other, one) in folded:
+                joined = linked[one] | linked[other]
+                linked |= dict.fromkeys(joined, joined)
+        groups: dict[frozenset[str], list[Pair]] = {}
+        for item in items:
+            groups.setdefault(linked[item.input.casefold()], []).append(item)
+        return list(groups.values())
+
+
+def answers_of(pairs: Sequence[Pair]) -> Answers:
+    answers: dict[str, list[str]] = {}
+    for text, answer in dict.fromkeys(pairs):
+        answers.setdefault(text, []).append(answer)
+    return answers

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from fvbench.errors import FvbenchError
 
@@ -11,19 +12,24 @@ MAX_FILE_BYTES = 64 * 2**20
 REPEATED = object()
 """Stands for the value of a key that one JSON object gives twice."""
 
+_NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
 _CODE_FENCE = re.compile(r"(\s*)```\w*(\n.*\n)```\s*", re.DOTALL)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise too_large(path)
+        if not path.is_file():
+            raise FvbenchError(f"{path}: not a regular file")
+        return path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from error
 
 
 def read_text(path: Path) -> str:
     """UTF-8 text without its byte-order mark, every line ending in a plain newline."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise FvbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        if not path.is_file():
-            raise FvbenchError(f"{path}: not a regular file")
-        content = path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from error
+    content = read_bytes(path)
     try:
         text = _with_plain_newlines(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -48,6 +54,11 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> object:
         raise FvbenchError(f"{path}, line {first_line}: the JSON is nested too deeply") from error
 
 
+def json_members(text: str) -> list[tuple[str, object]]:
+    """The keys and values of a valid JSON object, all as written, repeated keys included."""
+    return list(json.loads(text, object_pairs_hook=list, **_NUMBERS_AS_TEXT))
+
+
 def label(text: str) -> str:
     """A column's or key's name, whatever its case and the spaces around it."""
     return text.strip().casefold()
@@ -59,6 +70,10 @@ def at_row(path: Path, row: int, cause: str) -> FvbenchError:
 
 def not_utf8(path: Path, row: int) -> FvbenchError:
     return at_row(path, row, "not UTF-8 text; save the file with the encoding UTF-8")
+
+
+def too_large(path: Path) -> FvbenchError:
+    return FvbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
 
 
 def unreadable(path: Path, error: OSError) -> FvbenchError:
@@ -86,6 +101,4 @@ def _labelled(members: list[tuple[str, object]]) -> dict[str, object]:
     return values
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_labelled, parse_int=str, parse_float=str, parse_constant=str
-)
+_DECODER = json.JSONDecoder(object_pairs_hook=_labelled, **_NUMBERS_AS_TEXT)

@@ -7,7 +7,7 @@ import torch
 from tqdm import tqdm
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from fvbench.errors import FvbenchError
+from fvbench.errors import FvbenchError, one_line
 from fvbench.writing.base import REPLY_TOKENS, Reply, Request
 
 
@@ -44,8 +44,7 @@ class HfWriter:
         try:
             return kind.from_pretrained(source, trust_remote_code=False, **options)
         except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise FvbenchError(f"cannot load {self.name}: {reason}") from error
+            raise FvbenchError(f"cannot load {self.name}: {one_line(error)}") from error
 
     def _sample(self, request: Request, temperature: float) -> Reply:
         inputs = self._tokenizer.apply_chat_template(

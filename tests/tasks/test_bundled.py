@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from fvbench.tasks.corpus import read_corpus
@@ -37,13 +39,30 @@ def test_the_fifty_tasks_are_bundled(library):
 @pytest.mark.parametrize("name", TASKS)
 def test_a_bundled_task_is_complete(library, name):
     task = library.load(name)
-    assert len({pair.input for pair in task.pairs}) == len(task.pairs)
-    assert len(task.pairs) >= FEWER_PAIRS.get(name, 200)
+    assert len(set(task.pairs)) == len(task.pairs)
+    assert len(task.answers) >= FEWER_PAIRS.get(name, 200)
     assert task.origin.startswith(("generated", "model-written"))
-    assert 0 < task.chance < 0.5
+    assert 0 < task.chance < 0.55
     assert len(task.instructions["short"]) >= 40
     assert len(task.instructions["long"]) >= 20
-    assert len(library.other_instructions(task)) > 1000
+    assert len(list(library.other_instructions(task, 0))) > 1000
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_no_test_item_is_in_training_in_another_case_or_reversed(library, name):
+    task = library.load(name)
+    train = {(x.lower(), y.lower()) for x, _ in task.split.train for y in task.answers[x]}
+    test = {(x.lower(), y.lower()) for x, _ in task.split.test for y in task.answers[x]}
+    assert not {x for x, _ in test} & {x for x, _ in train}
+    assert not {(y, x) for x, y in test} & train
+    assert task.leaked_share(task.split.test) == 0
+
+
+def test_every_currency_instruction_asks_for_the_bare_name_in_either_case(library):
+    task = library.load("country-currency")
+    bare = re.compile(r"(one|single|single capitalized|any)[ -]word|nationality|adjective", re.I)
+    assert [t for texts in task.instructions.values() for t in texts if not bare.search(t)] == []
+    assert task.answers["Australia"] == ["Dollar", "dollar"]
 
 
 def test_the_bundled_corpus_has_more_texts_than_matching_needs():
@@ -54,6 +73,6 @@ def test_a_bundled_task_under_another_name_is_not_its_own_other_task(tmp_path):
     library, file = Library(), tmp_path / "opposites.csv"
     antonym = library.load("antonym")
     file.write_text("input,output\n" + "".join(f"{x},{y}\n" for x, y in antonym.pairs[:50]))
-    others = library.other_instructions(library.load(str(file)))
+    others = list(library.other_instructions(library.load(str(file)), 0))
     assert antonym.instructions["short"][0] not in others
     assert library.load("synonym").instructions["short"][0] in others

@@ -24,7 +24,7 @@ def test_written_instructions_are_read_back_and_name_their_writer(tmp_path):
 def test_written_instructions_join_the_users_own_lines(tmp_path):
     (tmp_path / "t.instructions.TXT").write_text("mine")
     write_instructions(tmp_path / "t.instructions.json", "model", ["written"], [])
-    found = read_instructions(instruction_files(tmp_path, "t"))
+    found = read_instructions(instruction_files(tmp_path)["t"])
     assert found == {"short": ("mine", "written"), "long": ("mine",)}
 
 

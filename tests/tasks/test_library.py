@@ -15,8 +15,8 @@ def put(path, content):
     return path
 
 
-def pairs(answer):
-    return [{"input": "x", "output": answer}]
+def pairs(answer, asked="x"):
+    return [{"input": asked, "output": answer}]
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,10 @@ def bundled(tmp_path, monkeypatch):
     monkeypatch.setattr(library, "BUNDLED", tmp_path / "bundled")
     folder = tmp_path / "bundled" / "tasks"
     for name in ["antonym", "extract_place", "pick_3"]:
-        put(folder / f"{name}.json", pairs("bundled"))
+        put(folder / f"{name}.json", pairs("bundled", "x" if name == "antonym" else name))
         texts = {"short": [f"{name} short"], "long": [f"{name} long"]}
         put(folder / f"{name}.instructions.json", texts)
-    put(folder / "pick_5.json", {"instructions": "pick_3", "pairs": pairs("bundled")})
+    put(folder / "pick_5.json", {"instructions": "pick_3", "pairs": pairs("bundled", "y")})
     return folder
 
 
@@ -35,7 +35,7 @@ def bundled(tmp_path, monkeypatch):
 def authors(tmp_path):
     folder = tmp_path / "authors"
     put(folder / "dataset_files/abstractive/antonym.json", pairs("theirs"))
-    put(folder / "dataset_files/extractive/conll2003_location.json", pairs("theirs"))
+    put(folder / "dataset_files/extractive/conll2003_location.json", pairs("theirs", "z"))
     put(folder / "dataset_files/generate/categories.json", {"animal": []})
     put(folder / "prompts/antonym_prompts.json", {"prompts": ["their short"]})
     put(folder / "prompts/antonym_long_prompts.json", {"prompts": ["their long"]})
@@ -65,6 +65,39 @@ def test_folders_win_over_bundled_pairs_and_instructions(authors, folders, answe
     task = Library([authors / folder for folder in folders]).load("antonym")
     assert task.pairs == (("x", answer),)
     assert task.instructions == {"short": (f"{whose} short",), "long": (f"{whose} long",)}
+
+
+def test_the_authors_folders_as_published_give_the_papers_tasks_and_instructions(authors):
+    debug = {"args": {}, "raw_prompts": [], "response_jsons": []}
+    for name in ("antonym", "antonym_long", "bad/antonym", "ignore/squad_val"):
+        put(authors / f"prompts/{name}_debug_info.json", debug)
+    for name in ("bad/antonym", "ignore/antonym_long", "ignore/gone", "old/antonym", "sentiment"):
+        put(authors / f"prompts/{name}_prompts.json", {"prompts": ["not used"]})
+    for name in ("abstractive/sentiment", "abstractive/person-sport", "extractive/squad_val"):
+        put(authors / f"dataset_files/{name}.json", pairs("theirs"))
+    tasks = Library([authors / "dataset_files", authors / "prompts"])
+    assert tasks.folder_names() == ["antonym", "conll2003_location"]
+    assert tasks.load("antonym").instructions == {
+        "short": ("their short",),
+        "long": ("their long",),
+    }
+    assert "not used" not in tasks.pool
+    assert tasks.load("sentiment").instructions == {"short": ("not used",)}
+
+
+def test_a_users_own_task_is_run_whatever_its_name(tmp_path, authors):
+    put(tmp_path / "mine/sentiment.json", pairs("mine"))
+    assert "sentiment" in Library([tmp_path / "mine", authors]).folder_names()
+
+
+def test_the_fields_are_named_after_the_file(tmp_path):
+    file = put(tmp_path / "capitals.csv", "Country,Size,Capital\nPeru,7,Lima\n")
+    task = Library().load(f"{file}#input=Capital,output=country")
+    assert (task.name, task.pairs) == ("capitals", (("Lima", "Peru"),))
+    with pytest.raises(
+        FvbenchError, match="no columns named 'city' and 'country'; found 'country'"
+    ):
+        Library().load(f"{file}#input=city,output=country")
 
 
 def test_a_file_takes_instructions_beside_it_then_given_ones_and_never_bundled(tmp_path, authors):
@@ -116,14 +149,14 @@ def test_two_files_of_one_name_are_not_chosen_between(authors):
 
 
 def others(tasks, name):
-    return tasks.other_instructions(tasks.load(name))
+    return sorted(tasks.other_instructions(tasks.load(name), 0))
 
 
 def test_the_pool_leaves_out_siblings_and_the_tasks_own_texts(tmp_path, bundled):
     put(tmp_path / "mine/pick_5.instructions.txt", "pick five\nantonym long")
     put(tmp_path / "mine/zebra.instructions.txt", "antonym short\nzebra")
     assert others(Library([tmp_path / "mine"]), "pick_5") == [
-        *("antonym short", "extract_place short", "extract_place long", "zebra")
+        *("antonym short", "extract_place long", "extract_place short", "zebra")
     ]
     put(bundled / "twin.json", {"instructions": "antonym", "pairs": pairs("bundled")})
     assert not any("antonym" in text for text in others(Library(), "twin"))
@@ -131,7 +164,7 @@ def test_the_pool_leaves_out_siblings_and_the_tasks_own_texts(tmp_path, bundled)
 
 def test_the_pool_leaves_out_the_same_task_under_the_papers_name(authors):
     assert others(Library([authors]), "conll2003_location") == [
-        *("their short", "their long", "pick_3 short", "pick_3 long")
+        *("pick_3 long", "pick_3 short", "their long", "their short")
     ]
 
 
@@ -143,13 +176,13 @@ def test_folders_with_instructions_for_five_tasks_are_the_whole_pool(tmp_path):
     assert others(Library([tmp_path / "mine"]), "antonym") == list("abcde")
 
 
-def test_the_pool_reads_instruction_files_only_and_once(bundled):
+def test_the_pool_is_read_once_and_needs_no_pairs(bundled):
     tasks = Library()
     task = tasks.load("antonym")
     put(bundled / "pick_3.json", "broken")
-    first = tasks.other_instructions(task)
+    first = list(tasks.other_instructions(task, 0))
     put(bundled / "pick_3.instructions.json", "broken")
-    assert tasks.other_instructions(task) == first
+    assert list(tasks.other_instructions(task, 0)) == first
     assert "pick_3 long" in first
 
 

@@ -43,3 +43,12 @@ def test_wikitext_loses_its_markup(paper_data):
     assert len(lines) > 1000
     for markup in ["<unk>", "@-@", "@,@", "@.@", "= =", "  "]:
         assert not any(markup in line for line in lines)
+
+
+def test_the_authors_files_keep_their_leaks_and_their_repeated_inputs_are_one_item(paper_data):
+    library = Library([paper_data])
+    antonym, parks = library.load("antonym"), library.load("national_parks")
+    assert antonym.leaked_share(antonym.split.test) == pytest.approx(0.26, abs=0.005)
+    assert (
+        sum(map(len, parks.split)) == len({pair.input for pair in parks.pairs}) < len(parks.pairs)
+    )

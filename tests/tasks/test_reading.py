@@ -4,12 +4,17 @@ import json
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fvbench.errors import FvbenchError
-from fvbench.tasks.reading import chance_level, read_task
+from fvbench.tasks.chance import chance_level
+from fvbench.tasks.fields import Fields
+from fvbench.tasks.reading import read_task
 from fvbench.tasks.task import Pair
 from fvbench.tasks.text import MAX_FILE_BYTES
 
@@ -23,6 +28,16 @@ def saved(folder, name, content):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def parquet(**columns):
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), buffer)
+    return buffer.getvalue()
+
+
+def renamed(text, first, second):
+    return text.replace("input", first).replace("output", second)
 
 
 AS_PEOPLE_SAVE_THEM = {
@@ -54,6 +69,15 @@ AS_PEOPLE_SAVE_THEM = {
     "lines.jsonl": LINES,
     "blank.jsonl": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n"),
     "array.jsonl": ARRAY,
+    "mapping.json": '{"café": "кофе", "猫": 7}',
+    "lists.json": '[["café", "кофе"], ["猫", 7]]',
+    "columns.json": '{"question": ["café", "猫"], "answer": ["кофе", 7]}',
+    "examples.json": f'{{"keywords": ["a"], "examples": {renamed(ARRAY, "input", "target")}}}',
+    "samples.json": f'{{"chance": [], "samples": {renamed(ARRAY, "subject", "object")}}}',
+    "completions.jsonl": renamed(LINES, "prompt", "completion"),
+    "questions.csv": ",Question,Answer\n0,café,кофе\n1,猫,7\n",
+    "own.parquet": parquet(output=["кофе", "7"], size=[1.5, None], input=["café", "猫"]),
+    "other.parquet": parquet(id=[1, 2], Source=["café", "猫"], Target=[["кофе"], ["7"]]),
 }
 
 
@@ -125,11 +149,20 @@ BROKEN = {
     "comment.json": (f"// mine\n{ARRAY}", "line 1, column 1: .*comments"),
     "cut.jsonl": (f"{FIRST}\n\n{SECOND[:-1]}", "line 3.*not valid JSON.*at the end"),
     "deep.json": ("[" * 200_000, "nested too deeply"),
-    "mapping.json": ('{"hot": "cold"}', "expected an array.*found the keys 'hot'"),
-    "lists.json": ('[["hot", "cold"]]', "row 1: not an object"),
+    "nested.json": ('{"hot": {"is": "cold"}}', "expected an array.*found the keys 'hot'"),
+    "splits.json": (f'{{"train": {ARRAY}, "test": {ARRAY}}}', "rows under each of 'train', 'test'"),
+    "triples.json": ('[["hot", "cold", "warm"]]', "row 1: not an object"),
+    "low.csv": ("a,b\nhot,cold\nquestion,answer\nup,down\n", r"row 1: .*low.csv#input=a,output=b'"),
+    "columns.json": ('{"a": [1, 2, 3], "b": [4, 5, 6]}', "#input=a,output=b'"),
+    "choices.jsonl": ('{"question": "a", "choices": [], "answer": 0}', "#input=A,output=B'"),
+    "names.parquet": (parquet(word=["a"], opposite=["b"]), "#input=word,output=opposite'"),
+    "null.parquet": (parquet(input=["a", "b"], output=["c", None]), "row 2: the output is empty"),
+    "text.parquet": (CSV, "not a Parquet file"),
+    "leakproof.json": (f'{{"leakproof": "no", "pairs": {ARRAY}}}', "'leakproof' must be true or"),
     "key.json": (f'[{FIRST}, {{"input": "a", "answer": "b"}}]', "row 2: no 'output'.*'answer'"),
     "null.jsonl": (f'{FIRST}\n{{"input": "a", "output": null}}', "row 2: the output is empty"),
-    "many.jsonl": ('{"input": "a", "output": ["b", "c"]}', "row 1: the output is a list"),
+    "many.jsonl": ('{"input": ["a", "b"], "output": "c"}', "row 1: the input is a list"),
+    "none.jsonl": ('{"input": "a", "output": []}', "row 1: the answer.*is empty"),
     "twice.jsonl": ('{"input": "a", "output": "b", "Output": "c"}', "row 1: .*given twice"),
     "half.jsonl": ('{"input": "\\ud83d", "output": "b"}', "row 1: .*half of a character"),
     "chance.json": (f'{{"chance": 50, "pairs": {ARRAY}}}', "'chance' must be.*'50'"),
@@ -149,6 +182,41 @@ def test_a_broken_file_gets_one_line_with_file_row_and_cause(tmp_path, name):
         read_task(path)
     assert str(caught.value).startswith(str(path))
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", renamed(CSV, "Word", "Sense")),
+        ("t.json", f'{{"rows": {renamed(ARRAY, "word", "sense")}}}'),
+        ("t.json", '{"word": ["café", "猫"], "sense": ["кофе", 7]}'),
+        ("t.parquet", parquet(input=["a", "b"], word=["café", "猫"], sense=["кофе", "7"])),
+    ],
+    ids=["csv", "rows", "columns", "parquet"],
+)
+def test_named_fields_are_read(tmp_path, name, content):
+    assert read_task(saved(tmp_path, name, content), Fields("word", "sense")).pairs == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "input,output\nBig,small\nup,down\nBig,little\nBig,small\n"),
+        ("t.json", '{"Big": ["small", "little"], "up": "down"}'),
+        ("t.json", '{"Big": "small", "up": "down", "Big": "little"}'),
+        ("t.jsonl", '{"x": "Big", "y": ["small", "little"]}\n{"x": "up", "y": "down"}'),
+    ],
+)
+def test_an_input_with_several_answers_is_one_item(tmp_path, name, content):
+    task = read_task(saved(tmp_path, name, content))
+    assert task.answers == {"Big": ["small", "little"], "up": ["down"]}
+    assert sorted([*task.split.train, *task.split.test]) == [("Big", "small"), ("up", "down")]
+
+
+def test_a_small_parquet_file_that_unpacks_beyond_the_limit_is_refused(tmp_path):
+    content = parquet(input=["a" * 100_000] * 700, output=["b"] * 700)
+    with pytest.raises(FvbenchError, match="limit of 64 MiB"):
+        read_task(saved(tmp_path, "t.parquet", content))
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -191,3 +259,24 @@ def test_chance_is_one_in_k_only_where_the_answer_is_among_k_listed_words():
     assert chance_level([Pair(f"a, b{n}, c, d", f"b{n}") for n in range(10)]) == 0.25
     assert chance_level([Pair(f"a, b{n}, c, d", f"B{n}") for n in range(10)]) == 0.1
     assert chance_level([Pair(f"b{n}", f"b{n}") for n in range(10)]) == 0.1
+
+
+def test_chance_is_a_random_name_or_word_where_the_answer_stands_in_a_sentence():
+    assert chance_level([Pair(f"so Ann{n} Li met Bo", f"Ann{n} Li") for n in range(10)]) == 0.5
+    assert chance_level([Pair(f"a b{n} c d", f"b{n}") for n in range(10)]) == 0.25
+
+
+def test_chance_counts_an_answer_once_for_each_input_that_accepts_it():
+    pairs = [Pair(f"w{n}", answer) for n in range(10) for answer in (f"own{n}", f"half{n % 2}")]
+    assert chance_level(pairs) == 0.5
+
+
+def test_only_a_leakproof_task_leaves_the_papers_split(tmp_path):
+    rows = [[f"{x}{n}", f"{y}{n}"] for n in range(40) for x, y in ("ab", "ba", "AB")]
+    plain = read_task(saved(tmp_path, "a.json", json.dumps(rows)))
+    tight = read_task(saved(tmp_path, "b.json", json.dumps({"leakproof": True, "pairs": rows})))
+    order = np.random.RandomState(42).permutation(120)
+    assert plain.split.test == [tuple(rows[index]) for index in order[:36]]
+    assert plain.leaked_share(plain.split.test) > 0.7
+    assert (len(tight.split.test), tight.leaked_share(tight.split.test)) == (36, 0)
+    assert tight.fingerprint != plain.fingerprint

@@ -1,0 +1,70 @@
+"""Which two of a file's columns or keys hold the input and the answer."""
+
+import re
+import reprlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from fvbench.tasks.text import label
+
+_NAMED = re.compile(r"(.+)#input=(.*),\s*output=(.*)")
+
+
+class Fields(NamedTuple):
+    input: str
+    output: str
+
+
+OWN = Fields("input", "output")
+_USUAL = [
+    Fields(question, answer)
+    for question, answers in {
+        "input": ["target", "targets", "answer", "answers", "label", "outputs"],
+        "inputs": ["outputs", "targets", "labels"],
+        "question": ["answer", "answers"],
+        "prompt": ["completion", "response", "answer", "target"],
+        "subject": ["object"],
+        "source": ["target"],
+        "src": ["tgt"],
+        "text": ["label"],
+        "sentence": ["label"],
+        "x": ["y"],
+    }.items()
+    for answer in answers
+]
+_BOOKKEEPING = {"", "id", "idx", "index", "__index_level_0__", "comment", "note", "notes"}
+
+
+def split_off_fields(name_or_file: str) -> tuple[str, Fields | None]:
+    """`capitals.csv#input=country,output=capital` as the file and the fields that it names."""
+    named = _NAMED.fullmatch(name_or_file)
+    return (named[1], Fields(label(named[2]), label(named[3]))) if named else (name_or_file, None)
+
+
+def choose_fields(names: Iterable[str], named: Fields | None) -> Fields | None:
+    """The named fields or fvbench's own; else the usual two of another tool, if they stand alone.
+
+    Beside a third, such as the choices or the context, two usual names may not be the whole task.
+    """
+    present = set(names)
+    if set(named or OWN) <= present:
+        return named or OWN
+    usual = (fields for fields in _USUAL if set(fields) == present - _BOOKKEEPING)
+    return None if named else next(usual, None)
+
+
+def no_fields(path: Path, kind: str, names: Iterable[str], named: Fields | None) -> str:
+    """The cause for a refusal, with the way to name the fields. `kind` is "columns" or "keys"."""
+    wanted, found = named or OWN, list(names)
+    telling = [name for name in found if name not in _BOOKKEEPING and name.isprintable()]
+    first, second = telling if len(telling) == 2 and max(map(len, telling)) < 40 else "AB"
+    return (
+        f"no {kind} named {wanted.input!r} and {wanted.output!r}; found {listed(found)}. "
+        f"Name the two like this: '{path}#input={first},output={second}'"
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, short enough for a one-line message."""
+    return reprlib.repr(list(names))[1:-1] or "none"

@@ -1,0 +1,33 @@
+"""Pairs from a Parquet file."""
+
+from pathlib import Path
+
+from fvbench.errors import FvbenchError, one_line
+from fvbench.tasks.fields import Fields, choose_fields, no_fields
+from fvbench.tasks.pairs import pairs_of_rows
+from fvbench.tasks.task import Pair
+from fvbench.tasks.text import MAX_FILE_BYTES, label, read_bytes, too_large
+
+_ROWS_AT_ONCE = 256
+
+
+def read_parquet(path: Path, named: Fields | None) -> list[Pair]:
+    import pyarrow
+    import pyarrow.parquet
+
+    rows: list[dict[str, object]] = []
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path)))
+        columns = {label(name): name for name in file.schema_arrow.names}
+        fields = choose_fields(columns, named)
+        if fields is None:
+            raise FvbenchError(f"{path}: {no_fields(path, 'columns', columns, named)}")
+        size = 0
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[columns[name] for name in fields]):
+            size += batch.nbytes
+            if size > MAX_FILE_BYTES:  # a small file can unpack to any size
+                raise too_large(path)
+            rows += [{name: row[columns[name]] for name in fields} for row in batch.to_pylist()]
+    except (pyarrow.ArrowException, OSError) as error:
+        raise FvbenchError(f"{path}: not a Parquet file: {one_line(error)}") from error
+    return pairs_of_rows(path, enumerate(rows, 1), fields)
