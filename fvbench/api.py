@@ -1,19 +1,18 @@
 """Function vectors in a notebook, from the same stages as the benchmark's."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import Any, overload
-
-import torch
 
 from fvbench.checkpoints import resolve
 from fvbench.engine.engine import Engine
 from fvbench.errors import FvbenchError, unknown
 from fvbench.filters.hf import HfFilter
 from fvbench.function_vector import FunctionVector
+from fvbench.generation import asked_for, generate, require_stepwise
 from fvbench.method.placements import Steerer, third
 from fvbench.method.presentations import Presentation
 from fvbench.prompts import Tokenizer
@@ -25,13 +24,6 @@ from fvbench.study.stages import Source, Stages
 from fvbench.study.subject import Subject
 from fvbench.suite import load_suite
 from fvbench.tasks.task import LENGTHS
-
-_SEVERAL_TOKENS_A_STEP = (
-    "assistant_model",
-    "assistant_early_exit",
-    "prompt_lookup_num_tokens",
-    "prefill_chunk_size",
-)
 
 
 def load(model: Any, tokenizer: Any = None, **options: Any) -> "Model":
@@ -45,13 +37,6 @@ def load(model: Any, tokenizer: Any = None, **options: Any) -> "Model":
         raise FvbenchError("a loaded model needs its tokenizer: fvbench.load(model, tokenizer)")
     name = model.config.name_or_path or type(model).__name__
     return Model(Engine(model, name=name, **options), tokenizer, "loaded by the caller")
-
-
-def require_stepwise(options: Mapping[str, Any]) -> None:
-    """Steering takes each forward pass of `generate` to end at the one token that it steers."""
-    for name in _SEVERAL_TOKENS_A_STEP:
-        if options.get(name) is not None:
-            raise FvbenchError(f"{name} cannot be used with steering: it would steer other tokens")
 
 
 class Model:
@@ -88,16 +73,19 @@ class Model:
             return FunctionVector.of_run(empty_results(design), head_record(cases, [name]), found)
 
     def steering(
-        self, vector: FunctionVector, layer: int | None = None
+        self, vector: FunctionVector, layer: int | None = None, *, every_token: bool = True
     ) -> AbstractContextManager[None]:
-        """Inside, the model adds the vector at the last prompt token and at each new token."""
-        return self.engine.steering(self.edit(vector, layer))
+        """Inside, the model adds the vector at the last prompt token and at each new token.
+
+        Without `every_token`, steering stops after the prompt.
+        """
+        return self.engine.steering(self.edit(vector, layer), every_token=every_token)
 
     def edit(self, vector: FunctionVector, layer: int | None = None) -> dict[int, Any]:
         """The vector as an edit for the engine; by default at the paper's layer, round(L/3)."""
         if not isinstance(layer, Integral | None):
             raise FvbenchError(f"the layer must be a whole number, not {layer!r}")
-        vector.require_fit(self.engine.layers, self.engine.hidden)
+        self._require_fit(vector)
         return {third(self.engine.layers) if layer is None else int(layer): vector.values}
 
     @overload
@@ -121,67 +109,45 @@ class Model:
         prompts: str | list[str],
         vector: FunctionVector | None = None,
         layer: int | None = None,
+        *,
+        every_token: bool = True,
         **options: Any,
     ) -> str | list[str]:
         """The new text of each prompt. `options` go to the model's own `generate`."""
-        if isinstance(prompts, str):
-            if options.get("num_return_sequences", 1) != 1:
-                raise FvbenchError("for several sequences, pass the prompt in a list")
-            return self.generate([prompts], vector, layer, **options)[0]
-        if not prompts:
+        alone = isinstance(prompts, str)
+        texts = list(prompts) if isinstance(prompts, Iterable) and not alone else [prompts]
+        if isinstance(prompts, Mapping) or not all(isinstance(text, str) for text in texts):
+            raise FvbenchError(
+                "generate takes a text or a list of texts; for token ids, call "
+                "model.hf.generate inside `with model.steering(vector):`"
+            )
+        if alone and (asked_for(options, "num_return_sequences") or 1) != 1:
+            raise FvbenchError("for several sequences, pass the prompt in a list")
+        if not texts:
             return []
+        steering: AbstractContextManager[None] = nullcontext()
         if vector is not None:
             require_stepwise(options)
-        options = self._greedy_defaults(options) | options
-        encoded = self._rules.encode(prompts, markup=True)
-        self._require_room(encoded, options.get("max_new_tokens") or 0)
-        inputs = self._left_padded(encoded, options["pad_token_id"])
-        steering = nullcontext() if vector is None else self.steering(vector, layer)
-        with self.engine.anatomy.borrowed(), steering:
-            output = self.hf.generate(**inputs, **options)
-        new = getattr(output, "sequences", output)[:, inputs["input_ids"].shape[1] :]
-        return list(self.tokenizer.batch_decode(new, skip_special_tokens=True))
+            steering = self.steering(vector, layer, every_token=every_token)
+        with steering:
+            written = generate(self.engine.anatomy, self._rules, list(map(str, texts)), options)
+        return written[0] if alone else written
 
     def top_tokens(self, vector: FunctionVector, count: int = 10) -> list[tuple[str, float]]:
         """The vector read through the final norm and output head: tokens and probabilities."""
-        vector.require_fit(self.engine.layers, self.engine.hidden)
+        self._require_fit(vector)
         probabilities = self.engine.decode(vector.values)
         best = probabilities.topk(min(count, len(probabilities)))
         tokens = [self._rules.decode([token]) for token in best.indices.tolist()]
         return list(zip(tokens, best.values.tolist(), strict=True))
 
-    def _greedy_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """As the benchmark generates, whatever the checkpoint's generation config prefers."""
-        pads = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0
-        return {
-            "do_sample": False,
-            "num_beams": 1,
-            "repetition_penalty": 1.0,  # it would count a batch's padding as text, too
-            "use_cache": True,
-            "pad_token_id": next(token for token in pads if token is not None),
-            "tokenizer": self.tokenizer,  # for `stop_strings`
-            **({} if "max_length" in options else {"max_new_tokens": 16}),
-        }
-
-    def _require_room(self, prompts: list[list[int]], new: int) -> None:
-        longest, context = max(map(len, prompts)), self.engine.anatomy.context
-        if not all(prompts):
+    def _require_fit(self, vector: FunctionVector) -> None:
+        if not isinstance(vector, FunctionVector):
             raise FvbenchError(
-                "a prompt is empty, and the tokenizer has no BOS token to start from"
+                f"expected a FunctionVector, not {type(vector).__name__}; make one with "
+                f"fvbench.FunctionVector(values, {self.engine.layers}, {{}})"
             )
-        if context and longest + new > context:
-            raise FvbenchError(
-                f"a prompt of {longest} tokens and {new} new ones exceed the model's {context}"
-            )
-
-    def _left_padded(self, prompts: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
-        longest, device = max(map(len, prompts)), self.engine.anatomy.device
-        rows = [[pad] * (longest - len(ids)) + ids for ids in prompts]
-        mask = [[0] * (longest - len(ids)) + [1] * len(ids) for ids in prompts]
-        return {
-            "input_ids": torch.tensor(rows, device=device),
-            "attention_mask": torch.tensor(mask, device=device),
-        }
+        vector.require_fit(self.engine.layers, self.engine.hidden)
 
     def _design(self, tasks: list[str], shown: str | Presentation, keys: dict[str, Any]) -> Design:
         fixed = {

@@ -1,19 +1,26 @@
 """Which weights a model's name stands for. Needs neither torch nor the weights themselves."""
 
 import hashlib
-import json
+import os
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from fvbench.checkpoint_files import (
+    ADAPTER_WEIGHTS,
+    TOKENIZER,
+    matching,
+    own_files,
+    read_json,
+    two_readings,
+    weight_sets,
+)
 from fvbench.errors import FvbenchError, one_line, unknown
 from fvbench.hashing import digest
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
-_TRAINER_STATE = ("optimizer", "training_args", "trainer_state", "rng_state", "scheduler")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 _KNOWN = [
     *(
@@ -46,6 +53,8 @@ class Checkpoint:
             self._fetch([pattern], quiet=any(self.folder.glob(pattern)))
             if any(self.folder.glob(pattern)):
                 break
+        if weights:
+            _require_one_reading(self.folder)
         return self.folder
 
     def _fetch(self, patterns: list[str], quiet: bool) -> None:
@@ -91,7 +100,7 @@ class Checkpoint:
     def _setting(self, *names: str) -> int | None:
         if self.base:
             return self.base._setting(*names)
-        config = _read_json(self.folder / "config.json")
+        config = read_json(self.folder / "config.json")
         config = config.get("text_config", config)
         return next((config[name] for name in names if name in config), None)
 
@@ -101,15 +110,9 @@ class Checkpoint:
         return digest(own, self.base.fingerprint(remember)) if self.base else own
 
     def _contents(self, remember: Remember) -> str:
-        files = [
-            file
-            for pattern in [*_SMALL_FILES, "*.safetensors", "*.bin"]
-            for file in sorted(self.folder.glob(pattern))
-            if not file.name.startswith(_TRAINER_STATE)
-        ]
+        files = own_files(self.folder)
         if self.folder.name.startswith("checkpoint-"):
-            for pattern in ("*token*", "vocab.json", "merges.txt", "chat_template*"):
-                files += sorted(filter(Path.is_file, self.folder.parent.glob(pattern)))
+            files += matching(self.folder.parent, TOKENIZER)
         return digest([(file.name, _file_digest(file, remember)) for file in files])
 
 
@@ -120,6 +123,7 @@ def resolve(name: str) -> Checkpoint:
         repo, _, revision = name.partition("@")
         folder = _snapshot(name, repo, revision or None)
     folder = folder.absolute()
+    _require_one_reading(folder)
     if (folder / "adapter_config.json").exists():
         return Checkpoint(name, folder, repo, _base_of(name, folder))
     if not (folder / "config.json").exists():
@@ -128,8 +132,20 @@ def resolve(name: str) -> Checkpoint:
     return Checkpoint(name, folder, repo)
 
 
+def identity(name: str) -> str:
+    """Equal for all spellings of one model. The folder need not exist any more."""
+    return os.path.realpath(Path(name.removesuffix("@main")).expanduser())
+
+
+def _require_one_reading(folder: Path) -> None:
+    full = weight_sets(folder)
+    # The full weights may be the adapter's base, or have it merged in.
+    if full and (adapter := matching(folder, ["adapter_config.json"])):
+        raise two_readings(folder, full[0][0], [*matching(folder, ADAPTER_WEIGHTS), *adapter][0])
+
+
 def _base_of(name: str, folder: Path) -> Checkpoint:
-    config = _read_json(folder / "adapter_config.json")
+    config = read_json(folder / "adapter_config.json")
     base = config.get("base_model_name_or_path")
     if not base or Path(base).resolve() == folder.resolve():
         raise FvbenchError(f"{name}: adapter_config.json does not name another model as its base")
@@ -178,13 +194,6 @@ def _nearby(name: str) -> list[str]:
     cached = [path.name.split("--")[1:] for path in Path(HF_HUB_CACHE).glob("models--*")]
     folders = [str(file.parent) for file in Path(name).parent.glob("*/config.json")]
     return [*_KNOWN, *("/".join(parts) for parts in cached), *folders]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise FvbenchError(f"cannot read {path}: {one_line(error)}") from error
 
 
 def _file_digest(path: Path, remember: Remember) -> str:

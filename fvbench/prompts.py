@@ -2,27 +2,29 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from fvbench.checkpoints import Checkpoint
 from fvbench.errors import FvbenchError, LeftOut, one_line
+from fvbench.markup import chat_prompt, document_start
 
 MAX_PROMPT_TOKENS = 4096
-_TEMPLATE_DATE = date(2025, 1, 1)
-"""Some chat templates print today's date, which would change the results from day to day."""
-
-_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Prompt(NamedTuple):
     ids: list[int]
     answer: list[int]
+    telling: int = 1
+    """How many tokens it takes to tell the answer from the task's others; see method/scoring.py."""
 
     @property
     def target(self) -> int:
         return self.answer[0]
+
+    @property
+    def opening(self) -> list[int]:
+        return self.answer[: self.telling]
 
 
 class Tokenizer:
@@ -30,7 +32,8 @@ class Tokenizer:
 
     def __init__(self, tokenizer: Any, context: int | None = None) -> None:
         self.hf = tokenizer
-        self.bos: list[int] = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+        start = document_start(tokenizer)
+        self.bos: list[int] = [] if start is None else [start]
         self.longest = min(context or MAX_PROMPT_TOKENS, MAX_PROMPT_TOKENS)
 
     @classmethod
@@ -56,10 +59,19 @@ class Tokenizer:
         return list(self.hf(list(texts), verbose=False, **options)["input_ids"])
 
     def encode(self, texts: Sequence[str], markup: bool = False) -> list[list[int]]:
-        """Exactly one BOS leads, where the tokenizer has one."""
-        return [
-            ids if ids[:1] == self.bos else self.bos + ids for ids in self.pieces(texts, markup)
-        ]
+        """Exactly one BOS leads, where there is one. A chat may start as its model was taught."""
+        starts = self.bos, [self.hf.bos_token_id]
+        return [ids if ids[:1] in starts else self.bos + ids for ids in self.pieces(texts, markup)]
+
+    @property
+    def bos_token(self) -> str | None:
+        return str(self.hf.convert_ids_to_tokens(self.bos[0])) if self.bos else None
+
+    def shares_vocabulary(self, other: "Tokenizer") -> bool:
+        """Whether the other's prompts, with its BOS, mean the same here."""
+        ids = [*other.ordinary_ids, *other.bos]
+        tokens = self.hf.convert_ids_to_tokens, other.hf.convert_ids_to_tokens
+        return bool(max(ids) < len(self.hf) and tokens[0](ids) == tokens[1](ids))
 
     def prompts(self, asked: Sequence[tuple[str, str]], markup: bool = False) -> list[Prompt]:
         """For each text and answer, the two tokenized together and cut where the answer begins."""
@@ -91,14 +103,7 @@ class Tokenizer:
         if not self.hf.chat_template:
             raise LeftOut("the model has no chat template")
         self._refuse_markup(message)
-        text = self.hf.apply_chat_template(
-            [{"role": "user", "content": message}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            chat_template=_TODAY.sub(_fixed_date, self.hf.get_chat_template()),
-        )
-        return str(text)
+        return chat_prompt(self.hf, message)
 
     def _refuse_markup(self, text: str) -> None:
         if special := next((token for token in self._special_texts if token in text), None):
@@ -125,11 +130,13 @@ class Tokenizer:
         return sorted(set(self.hf.get_vocab().values()) - reserved)
 
 
-def _fixed_date(call: re.Match[str]) -> str:
-    return f"{call[1]}{_TEMPLATE_DATE.strftime(call[2])}{call[1]}"
-
-
 def stands_in(answer: str, text: str) -> bool:
     """Whether the answer stands in the text as a word, in any case."""
     answer, text = answer.casefold(), text.casefold()
-    return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))
+    if answer not in text:
+        return False
+    pattern = rf"(?<!\w){re.escape(answer)}(?!\w)"
+    if len(answer) == 1 and answer.isalpha():  # not as in "word's", "word(s)", "e.g." or "a word"
+        article = r"(?! \S)" if answer in "ai" else ""
+        pattern = rf"(?<!\w['’.(-]){pattern}(?!['’.-]\w){article}"
+    return bool(re.search(pattern, text))

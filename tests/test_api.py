@@ -4,7 +4,8 @@ import tomllib
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import fvbench
 from fvbench import FunctionVector, FvbenchError
@@ -81,11 +82,52 @@ def test_batched_generation_equals_unbatched(model):
     assert model.generate([], FV) == []
 
 
-def test_generation_is_greedy_whatever_the_checkpoint_prefers():
-    model = build()
-    greedy = model.generate(PROMPTS, FV)
-    model.hf.generation_config.update(do_sample=True, num_beams=2, repetition_penalty=5.0)
-    assert model.generate(PROMPTS, FV) == greedy
+PREFERENCES = [
+    {"do_sample": True, "num_beams": 2, "repetition_penalty": 5.0},
+    {"do_sample": True, "num_return_sequences": 2, "max_new_tokens": 2},
+    {"no_repeat_ngram_size": 1, "encoder_repetition_penalty": 3.0},
+    {"suppress_tokens": list(range(4, 300)), "forced_eos_token_id": 9},
+    {"prompt_lookup_num_tokens": 3, "use_cache": False, "stop_strings": list("abcdefg")},
+    {"pad_token_id": 10**6, "cache_implementation": "static"},
+]
+
+
+@pytest.mark.parametrize("adapter", [False, True])
+@pytest.mark.parametrize("preferred", PREFERENCES)
+def test_generation_is_greedy_whatever_the_checkpoint_prefers(preferred, adapter):
+    greedy, hf = build().generate(PROMPTS, FV), tiny.model()
+    vars(hf.generation_config).update(preferred)
+    if adapter:
+        hf = get_peft_model(hf, LoraConfig(target_modules=["q_proj"], task_type="CAUSAL_LM"))
+    assert fvbench.load(hf, TOKENIZER).generate(PROMPTS, FV) == greedy
+    assert preferred.items() <= vars(hf.generation_config).items()
+
+
+@pytest.mark.parametrize("pad", ["<new pad>", "x", None])
+def test_batches_work_whatever_the_pad_and_end_tokens_are(pad):
+    tokenizer, hf = tiny.tokenizer(), tiny.model()
+    tokenizer.add_special_tokens({"pad_token": pad} if pad else {})
+    first = fvbench.load(hf, tokenizer).engine.next_tokens([tokenizer.encode(PROMPTS[0])])
+    hf.generation_config.eos_token_id = first  # an ordinary token, which ends one row early
+    model = fvbench.load(hf, tokenizer)
+    written = model.generate(PROMPTS)
+    assert written == [model.generate(prompt) for prompt in PROMPTS]
+    assert written[0] == tokenizer.decode(first) != written[1]
+
+
+def test_a_generation_config_is_followed_and_left_as_it_was():
+    model, lengths = build(), []
+    model.hf.generation_config.eos_token_id = 3
+    config = GenerationConfig(max_new_tokens=40, min_new_tokens=40, do_sample=True)
+    before = config.to_dict()
+    with model.hf.lm_head.register_forward_hook(lambda *_: lengths.append(1)):
+        written = {model.generate("x", FV, generation_config=config) for _ in range(3)}
+    assert (len(written), len(lengths)) == (3, 3 * 40)
+    assert config.to_dict() == before
+    short = model.generate(
+        "x", FV, generation_config=config, do_sample=False, max_new_tokens=2, min_new_tokens=0
+    )
+    assert short == model.generate("x", FV, max_new_tokens=2)
 
 
 def test_options_reach_generate():
@@ -105,13 +147,13 @@ def test_the_blocks_under_test_return_tensors_and_tuples():
     assert kinds == [torch.Tensor, tuple]
 
 
-def added(model, run):
+def added(model, run, **options):
     """For each forward pass, what steering adds to the output of block 1."""
     block, before, after = model.engine.anatomy.blocks[1], [], []
     with (
         torch.no_grad(),
         block.register_forward_hook(lambda _m, _a, out: before.append(hidden_of(out).clone())),
-        model.steering(FV),
+        model.steering(FV, **options),
         block.register_forward_hook(lambda _m, _a, out: after.append(hidden_of(out))),
     ):
         run()
@@ -138,6 +180,23 @@ def test_generate_is_steered_at_the_last_prompt_token_and_each_new_one(model, be
     assert [each.shape[1] for each in passes] == [inputs.input_ids.shape[1], 1, 1, 1]
     for difference in passes:
         assert_only_at(difference, -1)
+
+
+@pytest.mark.parametrize("prompts", [PROMPTS, [""]])
+def test_steering_can_stop_after_the_prompt(model, prompts):
+    inputs = TOKENIZER(prompts, padding=True, padding_side="left", return_tensors="pt")
+
+    def twice():
+        for _ in range(2):
+            output = model.hf.generate(**inputs, max_new_tokens=3, min_new_tokens=3)
+        texts.extend(TOKENIZER.batch_decode(output[:, -3:], skip_special_tokens=True))
+
+    texts = []
+    passes = added(model, twice, every_token=False)
+    assert [bool(each.any()) for each in passes] == [True, False, False] * 2
+    assert_only_at(passes[0], -1)
+    options = {"max_new_tokens": 3, "min_new_tokens": 3}
+    assert model.generate(prompts, FV, every_token=False, **options) == texts
 
 
 def test_generate_agrees_with_the_benchmarks_whole_answers(model):
@@ -207,6 +266,12 @@ NARROWER = FunctionVector(FV.values[1:], tiny.LAYERS, {})
         (lambda m: m.generate("x", FV, use_cache=False), "use_cache"),
         (lambda m: m.generate("x", FV, prompt_lookup_num_tokens=3), "prompt_lookup_num_tokens"),
         (lambda m: m.generate("x", max_new_tokens=tiny.CONTEXT), "exceed"),
+        (lambda m: m.generate("x", generation_config=GenerationConfig(max_new_tokens=999)), "exc"),
+        (lambda m: m.generate(torch.tensor([[4, 5]])), "takes a text"),
+        (lambda m: m.generate(padded("left")), "takes a text"),
+        (lambda m: m.generate([[4, 5]]), "takes a text"),
+        (lambda m: m.generate(None), "takes a text"),
+        (lambda m: m.generate("x", torch.zeros(tiny.HIDDEN)), "expected a FunctionVector"),
         (lambda m: m.generate("x", num_return_sequences=2), "in a list"),
         (lambda m: m.extract("antonim"), "antonym"),
         (lambda m: m.extract("antonym", "demos"), "unknown presentation"),

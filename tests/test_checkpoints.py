@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fvbench.checkpoints import resolve
+from fvbench.checkpoints import identity, resolve
 from fvbench.errors import FvbenchError
 from fvbench.prompts import Tokenizer
 from tests import tiny
@@ -76,6 +76,34 @@ def test_a_trainer_checkpoint_uses_the_parents_tokenizer_and_ignores_training_st
     assert fingerprint(folder) == before
     tiny.tokenizer(bos=None).save_pretrained(tmp_path)
     assert fingerprint(folder) != before
+
+
+def test_only_the_models_own_files_count(tmp_path):
+    before = fingerprint(tiny.save(tmp_path))
+    for name in ("results.json", "baseline.json", "fv.safetensors", "notes.txt", "conftest.py"):
+        (tmp_path / name).write_text("{}")
+    assert fingerprint(tmp_path) == before
+    (tmp_path / "chat_template.jinja").write_text("{{ messages }}")
+    assert fingerprint(tmp_path) != before
+
+
+@pytest.mark.parametrize(
+    ("setting", "file"),
+    [({"auto_map": {}}, "own.py"), ({"transformers_weights": "w.safetensors"}, "w.safetensors")],
+)
+def test_files_that_the_configuration_brings_in_count(tmp_path, setting, file):
+    (tmp_path / "config.json").write_text(json.dumps(setting))
+    before = fingerprint(tmp_path)
+    (tmp_path / file).write_text("changed")
+    assert fingerprint(tmp_path) != before
+
+
+def test_one_folder_is_one_model_however_spelt(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to("post")
+    names = ["post", "post/", "./post", str(tmp_path / "post"), f"../{tmp_path.name}/post", "link"]
+    assert len(set(map(identity, names))) == 1
+    assert identity("org/a") == identity("org/a@main") != identity("org/a@step1")
 
 
 def test_another_folder_never_borrows_its_parents_tokenizer(tmp_path):

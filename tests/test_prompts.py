@@ -137,3 +137,64 @@ def test_an_answer_stands_in_a_text_only_as_a_word():
     assert stands_in("U.S.", "the U.S. flag")
     assert not stands_in("art", "the start")
     assert not stands_in("a.c", "abc")
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "given"),
+    [
+        *((letter, "Give a word's first letter", False) for letter in ("A", "a", "s", "S")),
+        *((letter, "A word’s letter(s), e.g. its last. I'd say", False) for letter in "asegid"),
+        ("A", "Answer with A.", True),
+        ("a", 'Reply "a" or b', True),
+        ("b", "As in: b for banana", True),
+        ("France", "France's capital", True),
+    ],
+)
+def test_a_letter_is_given_away_only_where_it_is_named(answer, text, given):
+    assert stands_in(answer, text) == given
+
+
+CHATML = "{% for m in messages %}<|turn|>{{ m.content }}</s>{% endfor %}<|turn|>assistant\n"
+LLAMA_2 = "{% for m in messages %}{{ bos_token }}[INST] {{ m.content }} [/INST]{% endfor %}"
+
+
+@pytest.mark.parametrize("bos", ["added", "silent"])
+def test_a_turn_marker_named_as_bos_does_not_begin_a_plain_prompt(bos):
+    chat = Tokenizer(tiny.tokenizer(bos, bos_token="<|turn|>", chat_template=CHATML))
+    assert chat.prompts([ASKED]) == Tokenizer(tiny.tokenizer(bos)).prompts([ASKED])
+    assert (chat.bos_token, chat.lead) == ("<s>", [0])
+    [ids] = chat.encode([chat.chat("hot")], markup=True)
+    assert chat.decode(ids) == "<|turn|>hot</s><|turn|>assistant"
+
+
+@pytest.mark.parametrize("template", [LLAMA_2, "{{ raise_exception('needs a system turn') }}"])
+def test_a_bos_that_only_precedes_the_users_turns_stays(template):
+    assert Tokenizer(tiny.tokenizer(bos_token="<pad>", chat_template=template)).bos == [2]
+
+
+def test_the_real_instruct_model_gets_its_base_models_ids():
+    base, chat = (
+        Tokenizer.load(resolve(f"HuggingFaceTB/SmolLM2-135M{end}")) for end in ("", "-Instruct")
+    )
+    assert (chat.hf.bos_token, chat.bos_token) == ("<|im_start|>", "<|endoftext|>")
+    assert chat.prompts([ASKED]) == base.prompts([ASKED])
+    assert chat.shares_vocabulary(base)
+    assert not chat.shares_vocabulary(Tokenizer(tiny.tokenizer()))
+
+
+@pytest.mark.parametrize(
+    ("end", "added"),
+    [
+        ("<think>\n", "\n</think>\n\n"),
+        ("<think>\nOkay,", "\n</think>\n\n"),
+        ("[THINK]", "\n[/THINK]\n\n"),
+        ("<|begin_of_thought|>", "\n<|end_of_thought|>\n\n"),
+        ("<think>\n\n</think>\n\n", ""),
+        ("<|START_THINKING|><|END_THINKING|>", ""),
+        ("", ""),
+    ],
+)
+def test_a_block_of_reasoning_that_the_template_opens_is_closed(end, added):
+    template = f"Use <think>. {{{{ messages[0].content }}}}<|turn|>{{{{ {end!r} }}}}"
+    text = Tokenizer(tiny.tokenizer(chat_template=template)).chat("a <thought>")
+    assert text == f"Use <think>. a <thought><|turn|>{end}{added}"

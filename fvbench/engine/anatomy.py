@@ -2,16 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fvbench.engine.head import install_float32_head
 from fvbench.engine.linear import FastLinears
 from fvbench.engine.prefixes import Prefixes
 from fvbench.errors import FvbenchError
+from fvbench.ids import Ids
 
 _PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "attn_out")
 _ATTENTION = re.compile("attention|attn", re.IGNORECASE)
@@ -28,8 +30,12 @@ class Anatomy:
             raise self.refusal("it is not a decoder-only language model")
         if others := set(getattr(self.config, "layer_types", None) or ()) - _SOFTMAX_LAYERS:
             raise self.refusal(f"it has layers without softmax attention ({min(others)})")
-        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        adapter = getattr(model, "active_peft_config", None)
+        if getattr(adapter, "is_prompt_learning", False):
             raise self.refusal("its adapter adds virtual tokens to every prompt")
+        self.invocation: list[int] = list(getattr(adapter, "alora_invocation_tokens", None) or ())
+        """The tokens that switch an activated LoRA on."""
+        self._invoked = bool(self.invocation)
         self.output_head: nn.Module = model.get_output_embeddings()
         embeddings = model.get_input_embeddings().weight
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device
@@ -54,6 +60,12 @@ class Anatomy:
     def refusal(self, cause: str) -> FvbenchError:
         return FvbenchError(f"cannot benchmark {self.name}: {cause}")
 
+    def note_prompts(self, prompts: Sequence[Ids]) -> None:
+        """An activated LoRA belongs to the projections only if the prompts switch it on."""
+        size = len(self.invocation)
+        spans = (list(prompt[at : at + size]) for prompt in prompts for at in range(len(prompt)))
+        self._invoked = bool(size) and self.invocation in spans
+
     @contextmanager
     def borrowed(self, attention: str | None = None, fast: bool = True) -> Iterator[ExitStack]:
         """The model without dropout or gradients; afterwards it is as it was.
@@ -72,6 +84,8 @@ class Anatomy:
                 before = self.config._attn_implementation
                 stack.callback(setattr, self.config, "_attn_implementation", before)
                 self.config._attn_implementation = attention
+            if self.dtype != torch.float32:
+                install_float32_head(self.output_head, stack)
             if fast:
                 self.linears.install(stack)
             yield stack
@@ -91,8 +105,10 @@ class Anatomy:
         rows = torch.cat([head_outputs, torch.zeros_like(head_outputs[:1])])
         device = next(self.projections[layer].parameters(), self).device
         rows = rows.to(self.device if device.type == "meta" else device, self.dtype)
+        invoked = self._invoked and hasattr(self.projections[layer], "lora_A")
+        options = {"alora_offsets": [len(rows)]} if invoked else {}
         with self.borrowed(fast=False):
-            output: Tensor = self.projections[layer](rows[None])[0].float().cpu()
+            output: Tensor = self.projections[layer](rows[None], **options)[0].float().cpu()
         return output[:-1] - output[-1]
 
     def observe(self, modules: list[nn.Module]) -> dict[nn.Module, tuple[Any, Any]]:

@@ -1,61 +1,88 @@
 """Whether steered generation writes an answer: its first token, and only then the others."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fvbench.engine.interventions import Intervention
-from fvbench.engine.job import Job, Output, read_greedy
+from fvbench.engine.job import Job, Output, read_step
 from fvbench.ids import Ids
 
 Execute = Callable[[Job], Output]
-Tokens = list[list[list[int]]]
-"""[prompts][interventions][steps]"""
+
+
+class Greedy(NamedTuple):
+    tokens: list[list[list[int]]]
+    """[prompts][edits][steps]: the most likely token, given the answer's tokens before it.
+
+    There is one step if the first token is not the answer's, and else one more than it has.
+    """
+    first_probability: Tensor
+    """[prompts, edits]: of the answer's first token."""
+    probability: Tensor
+    """[prompts, edits]: of the whole answer where generation begins with it; else zero."""
+    residual_norms: Tensor
+    """[prompts, layers]: of the unsteered block outputs at the last prompt token."""
 
 
 def generated(
     execute: Execute,
     prompts: Sequence[Ids],
-    answered: Sequence[Ids],
+    answers: Sequence[Ids],
     interventions: Sequence[Intervention],
     kept: int,
-) -> tuple[Tokens, Tensor]:
-    """The tokens and the clean norms. `answered` is each prompt followed by its answer.
-
-    Prompts go in groups whose keys and values, at most `kept`, last from one job to the next.
-    """
-    again = any(len(whole) > len(prompt) for prompt, whole in zip(prompts, answered, strict=True))
-    size = max(1, kept // max(map(len, answered)) if again and kept else len(prompts))
-    tokens: Tokens = []
-    norms = [torch.empty(0)]
-    for group in (slice(start, start + size) for start in range(0, len(prompts), size)):
-        unused = torch.zeros(len(prompts[group]), 1, dtype=torch.long)
-        first = execute(Job(prompts[group], unused, interventions, read_greedy, True, again=again))
-        tokens += _continued(execute, prompts[group], answered[group], interventions, first)
-        norms.append(first.norms)
-    return tokens, torch.cat(norms)
+) -> Greedy:
+    """Prompts go in groups whose keys and values, at most `kept`, last from one job to the next."""
+    longest = max((len(p) + len(a) for p, a in zip(prompts, answers, strict=True)), default=1)
+    size = max(1, kept // longest if any(answers) and kept else len(prompts))
+    distinct, places = _distinct(interventions)
+    groups = [slice(start, start + size) for start in range(0, max(len(prompts), 1), size)]
+    parts = [_of_group(execute, prompts[group], answers[group], distinct) for group in groups]
+    return Greedy(
+        [[row[place] for place in places] for part in parts for row in part.tokens],
+        torch.cat([part.first_probability for part in parts])[:, places],
+        torch.cat([part.probability for part in parts])[:, places],
+        torch.cat([part.residual_norms for part in parts]),
+    )
 
 
-def _continued(
+def _distinct(interventions: Sequence[Intervention]) -> tuple[list[Intervention], list[int]]:
+    """Each intervention once, and every given one's place among those. A pass needs one."""
+    keys = [
+        (each.every_token, *((at, v.numpy().tobytes()) for at, v in sorted(each.additions.items())))
+        for each in interventions
+    ]
+    distinct = dict(zip(keys, interventions, strict=True))
+    places = {key: place for place, key in enumerate(distinct)}
+    return [*distinct.values()] or [Intervention()], [places[key] for key in keys]
+
+
+def _of_group(
     execute: Execute,
     prompts: Sequence[Ids],
-    answered: Sequence[Ids],
+    answers: Sequence[Ids],
     interventions: Sequence[Intervention],
-    first: Output,
-) -> Tokens:
-    picked = first.values[..., 1].long().numpy()
-    tokens: Tokens = picked.tolist()
-    answers = [whole[len(prompt) :] for prompt, whole in zip(prompts, answered, strict=True)]
-    begun = picked[..., 0] == np.array([answer[0] if answer else -1 for answer in answers])[:, None]
-    lengths = np.array([len(answer) for answer in answers]) * begun.any(1)
+) -> Greedy:
+    # Where steering stops makes no difference to the first token.
+    openers, places = _distinct([dataclasses.replace(i, every_token=True) for i in interventions])
+    targets = torch.tensor([answer[0] if answer else 0 for answer in answers], dtype=torch.long)
+    first = execute(Job(prompts, targets[:, None], openers, read_step, True, again=any(answers)))
+    first_probability, picked = first.values[:, places, 0].unbind(-1)
+    tokens = picked[..., None].long().tolist()
+    found = Greedy(tokens, first_probability, torch.zeros_like(picked), first.norms)
+    begun = (picked == targets[:, None]).numpy()
+    lengths = np.array([len(answer) for answer in answers], np.intp) * begun.any(1)
     for length in np.unique(lengths[lengths > 0]):
-        group = np.flatnonzero(lengths == length)
-        unused = torch.zeros(len(group), 1 + length, dtype=torch.long)
-        sequences, needed = [answered[i] for i in group.tolist()], begun[group]
-        job = Job(sequences, unused, interventions, read_greedy, needed=needed)
-        later = execute(job).values[:, :, 1:, 1].long().tolist()
+        group = np.flatnonzero(lengths == length).tolist()
+        sequences, needed = [[*prompts[i], *answers[i]] for i in group], begun[group]
+        wanted = torch.tensor([[*answers[i], 0] for i in group])
+        values = execute(Job(sequences, wanted, interventions, read_step, needed=needed)).values
+        found.probability[group] = values[:, :, :-1, 0].prod(-1)
+        later = values[:, :, 1:, 1].long().tolist()
         for row, column in np.argwhere(needed):
             tokens[group[row]][column] += later[row][column]
-    return tokens
+    return found

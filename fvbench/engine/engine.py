@@ -14,10 +14,10 @@ from torch import Tensor
 
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.engine.anatomy import Anatomy
-from fvbench.engine.answers import generated
+from fvbench.engine.answers import Greedy, generated
 from fvbench.engine.estimates import estimate_forked
 from fvbench.engine.forking import run_forked
-from fvbench.engine.inputs import Edit, Heads, Inputs, require_one_each
+from fvbench.engine.inputs import Edit, Heads, Inputs, Targets, require_one_each
 from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output, Reader, read_greedy, read_probability, read_score
 from fvbench.engine.loading import load_model
@@ -25,7 +25,7 @@ from fvbench.engine.memory import is_out_of_memory, plan_budget
 from fvbench.engine.passes import passes_its_window
 from fvbench.engine.plain import run_plain
 from fvbench.engine.prefixes import Prefixes
-from fvbench.engine.selfcheck import require_finite, self_check
+from fvbench.engine.selfcheck import forking_fault, require_finite, self_check
 from fvbench.engine.steering import steering
 from fvbench.engine.texts import Continuations, decoded, packed_logprobs, padded_logprobs
 from fvbench.errors import unknown
@@ -47,13 +47,6 @@ class Trace(NamedTuple):
     """[prompts, layers, heads, head size]"""
     greedy: Tensor
     """[prompts]: the most likely next token."""
-
-
-class Greedy(NamedTuple):
-    tokens: list[list[list[int]]]
-    """[prompts][edits][steps]: the most likely token, given the answer's tokens before it."""
-    residual_norms: Tensor
-    """[prompts, layers]: of the unsteered block outputs at the last prompt token."""
 
 
 class Engine:
@@ -83,13 +76,10 @@ class Engine:
         self._frozen = frozen
         if frozen:  # first, so that the self-check covers the copy
             anatomy.linears.freeze()
-        self.fallback = self_check(anatomy, self.budget)
+        self.executor = executor
+        self.fallback = ""
         """Why the plain executor stands in for the forking one; empty if it does not."""
-        if self.fallback:
-            logging.getLogger("fvbench").warning("%s: plain executor: %s", name, self.fallback)
-        self.executor = "plain" if self.fallback else executor
-        self._forkable_length = self._longest_forkable()
-        self._renew_prefixes()
+        self._settle_executor(self_check(anatomy, self.budget))
 
     @classmethod
     def load(
@@ -107,6 +97,13 @@ class Engine:
         model = load_model(checkpoint, dtype, device_map, trust_remote_code)
         return cls(model, name=checkpoint.name, **options)
 
+    def check_on(self, prompts: Sequence[Ids]) -> None:
+        """Fork from here on only if that is right on these prompts, as it was on random ones."""
+        self.anatomy.note_prompts(prompts)
+        if forkable := [prompt for prompt in self._check.prompts(prompts) if self.forks([prompt])]:
+            fault = self._shrinking(lambda: forking_fault(self.anatomy, self.budget, forkable))
+            self._settle_executor(fault)
+
     def trace(self, prompts: Sequence[Ids]) -> Trace:
         output = self._run(prompts, _no_targets(prompts), [Intervention()], read_greedy, True)
         heads = output.heads.unflatten(-1, (self.heads, self.head_size))
@@ -121,7 +118,7 @@ class Engine:
         return output.values[:, 0, 0, 1].long().tolist()
 
     def indirect_effects(
-        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
+        self, prompts: Sequence[Ids], targets: Targets, means: Tensor | ArrayLike
     ) -> Tensor:
         """[prompts, layers, heads]: the gain in probability when a head outputs its mean."""
         heads = [(layer, head) for layer in range(self.layers) for head in range(self.heads)]
@@ -129,24 +126,37 @@ class Engine:
         return torch.unflatten(effects, 1, (self.layers, self.heads))
 
     def effects_of(
-        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike, heads: Heads
+        self, prompts: Sequence[Ids], targets: Targets, means: Tensor | ArrayLike, heads: Heads
     ) -> Tensor:
         """[prompts, the given heads]: their exact indirect effects."""
-        values = self._check.means(means)
+        values, prompts = self._check.means(means), self._check.prompts(prompts)
         patches = [Intervention(patch=Patch(*at, values[at])) for at in self._check.heads(heads)]
-        wanted = self._check.targets(targets, prompts)
-        output = self._run(prompts, wanted, [Intervention(), *patches], read_probability)
-        return output.values[:, 1:, 0, 0] - output.values[:, :1, 0, 0]
+        effects = torch.empty(len(prompts), len(patches))
+        for group, wanted in self._check.targets_by_length(targets, prompts):
+            fed = [prompts[i] + ids for i, ids in zip(group, wanted[:, :-1].tolist(), strict=True)]
+            output = self._run(fed, wanted, [Intervention(), *patches], read_probability)
+            probability = output.values[..., 0].prod(-1)
+            effects[group] = probability[:, 1:] - probability[:, :1]
+        return effects
 
     def estimated_effects(
-        self, prompts: Sequence[Ids], targets: Ids, means: Tensor | ArrayLike
+        self, prompts: Sequence[Ids], targets: Targets, means: Tensor | ArrayLike
     ) -> Tensor:
-        """Like `indirect_effects`, to first order and far cheaper. Exact where it cannot fork."""
-        prompts = self._check.prompts(prompts)
-        if not self.forks(prompts):
-            return self.indirect_effects(prompts, targets, means)
-        wanted, values = self._check.targets(targets, prompts)[:, 0], self._check.means(means)
+        """Like `indirect_effects`, to first order and far cheaper.
+
+        It is exact where it cannot fork, and for a target of several tokens.
+        """
+        values, prompts = self._check.means(means), self._check.prompts(prompts)
+        effects = torch.empty(len(prompts), self.layers, self.heads)
+        for group, wanted in self._check.targets_by_length(targets, prompts):
+            effects[group] = self._estimated([prompts[i] for i in group], wanted, values)
+        return effects
+
+    def _estimated(self, prompts: Sequence[Ids], targets: Tensor, means: Tensor) -> Tensor:
+        if targets.shape[1] > 1 or not self.forks(prompts):
+            return self.indirect_effects(prompts, targets.tolist(), means)
         with torch.inference_mode(False):  # a caller's mode would rule out the backward pass
+            wanted, values = targets[:, 0].clone(), means.clone()
             effects = self._shrinking(
                 lambda: estimate_forked(self.anatomy, prompts, wanted, values, self.budget)
             )
@@ -175,17 +185,26 @@ class Engine:
         return Scores(values[:, :, 0, 0], values[:, :, 0, 1].long())
 
     def greedy(
-        self, prompts: Sequence[Ids], edits: Sequence[Edit], answers: Sequence[Ids]
+        self,
+        prompts: Sequence[Ids],
+        edits: Sequence[Edit],
+        answers: Sequence[Ids],
+        every_token: Sequence[bool] | None = None,
     ) -> Greedy:
-        """What steered generation picks first and, where that begins the answer, from there on."""
+        """What steered generation picks first and, where that begins the answer, from there on.
+
+        `every_token` says for each edit whether it goes on after the prompt; by default all do.
+        """
         require_one_each(prompts, answers, "answers")
-        prompts = self._check.prompts(prompts)
-        whole = self._check.prompts([*p, *a] for p, a in zip(prompts, answers, strict=True))
-        # The norms come from a pass, which takes at least one intervention.
-        interventions = [Intervention(self._check.edit(edit)) for edit in edits or [{}]]
+        prompts, answers = self._check.prompts(prompts), [*map(list, answers)]
+        self._check.prompts([*p, *a] for p, a in zip(prompts, answers, strict=True))
+        going_on = [True] * len(edits) if every_token is None else every_token
+        interventions = [
+            Intervention(self._check.edit(edit), every_token=every)
+            for edit, every in zip(edits, going_on, strict=True)
+        ]
         kept = self.anatomy.prefixes.capacity
-        tokens, norms = generated(self._execute, prompts, whole, interventions, kept)
-        return Greedy([row[: len(edits)] for row in tokens], norms.view(len(prompts), self.layers))
+        return generated(self._execute, prompts, answers, interventions, kept)
 
     def token_logprobs(self, texts: Sequence[Ids]) -> list[list[float]]:
         """For each text, the log-probability of every token but the first."""
@@ -203,9 +222,11 @@ class Engine:
     def continuations(self) -> Continuations:
         return Continuations(self.anatomy)
 
-    def steering(self, edit: Edit, starts: Ids | None = None) -> AbstractContextManager[None]:
+    def steering(
+        self, edit: Edit, starts: Ids | None = None, every_token: bool = True
+    ) -> AbstractContextManager[None]:
         """A context in which the model's own `forward` and `generate` are steered."""
-        return steering(self.anatomy, self._check.edit(edit), starts)
+        return steering(self.anatomy, self._check.edit(edit), starts, every_token)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -221,6 +242,13 @@ class Engine:
     def forget(self) -> None:
         """Drop the keys and values that were kept."""
         self.anatomy.prefixes.clear()
+
+    def _settle_executor(self, fault: str) -> None:
+        if fault:
+            self.executor, self.fallback = "plain", fault
+            logging.getLogger("fvbench").warning("%s: plain executor: %s", self.anatomy.name, fault)
+        self._forkable_length = self._longest_forkable()
+        self._renew_prefixes()
 
     def _renew_prefixes(self) -> None:
         keeps = self._frozen and self.executor == "forking"

@@ -13,6 +13,8 @@ from fvbench.ids import Ids
 
 Edit = Mapping[int, Tensor | ArrayLike]
 Heads = Iterable[Sequence[int]]
+Targets = Sequence[int | list[int]]
+"""For each prompt a token, or a list of tokens that must follow one another."""
 
 
 class Inputs:
@@ -43,6 +45,15 @@ class Inputs:
         ids = self.ids(targets, "the targets")
         require_one_each(prompts, ids, "targets")
         return torch.tensor(ids, dtype=torch.long)[:, None]
+
+    def targets_by_length(self, targets: Targets, prompts: Sized) -> list[tuple[list[int], Tensor]]:
+        """For each length of target, the indices of its prompts and their [prompts, length] ids."""
+        require_one_each(prompts, targets, "targets")
+        rows = [self.ids(t if isinstance(t, list) else [t], "the targets") for t in targets]
+        groups: dict[int, list[int]] = {}
+        for index, row in enumerate(rows):
+            groups.setdefault(len(row), []).append(index)
+        return [(group, torch.tensor([rows[i] for i in group])) for group in groups.values()]
 
     def means(self, means: Tensor | ArrayLike) -> Tensor:
         anatomy = self._anatomy

@@ -22,6 +22,8 @@ class Intervention:
 
     additions: Mapping[int, Tensor] = field(default_factory=dict)
     patch: Patch | None = None
+    every_token: bool = True
+    """The vectors go to the answer's tokens too. A patch acts at the prompt's last token only."""
 
     def last_clean_layer(self, layers: int) -> int:
         """The last block that computes the same as in the clean run; -1 if there is none."""
@@ -51,17 +53,24 @@ class Plan:
             patched += [_Change(patch.layer, index, patch.head, patch.value)] if patch else []
         self.additions, self._vectors = _by_layer(added, runs, device)
         self.patches, self._values = _by_layer(patched, runs, device)
+        self._stopping = torch.tensor([not interventions[i].every_token for i in runs.tolist()]).to(
+            device
+        )
 
     def add(self, layer: int, hidden: Tensor) -> None:
         if layer in self.additions:
             runs, _, changes = self.additions[layer]
-            hidden[runs.to(hidden.device)] += self._vectors[changes, None].to(hidden)
+            vectors = self._vectors[changes, None].to(hidden)
+            if hidden.shape[1] > 1:
+                vectors = vectors.repeat(1, hidden.shape[1], 1)
+                vectors[self._stopping[runs].to(hidden.device), 1:] = 0
+            hidden[runs.to(hidden.device)] += vectors
 
     def patch(self, layer: int, attended: Tensor) -> None:
         if layer in self.patches:
             runs, heads, _ = self.patches[layer].to(attended.device)
-            values = self._values[self.patches[layer][2], None].to(attended)
-            attended.unflatten(-1, (-1, values.shape[-1]))[runs, :, heads] = values
+            values = self._values[self.patches[layer][2]].to(attended)
+            attended.unflatten(-1, (-1, values.shape[-1]))[runs, 0, heads] = values
 
 
 def _by_layer(

@@ -82,3 +82,9 @@ def read_score(logits: Tensor, targets: Tensor) -> Tensor:
 def read_greedy(logits: Tensor, _targets: Tensor) -> Tensor:
     """The largest logit, which shows any overflow, and its token."""
     return torch.stack(logits.max(-1), 1)
+
+
+def read_step(logits: Tensor, targets: Tensor) -> Tensor:
+    """The target's probability, and the token that greedy decoding picks."""
+    picked = logits.argmax(-1, keepdim=True)
+    return torch.cat([read_probability(logits, targets), picked], 1)

@@ -1,18 +1,24 @@
 """From a checkpoint to a stock Hugging Face model."""
 
+import re
 from collections.abc import Collection
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.modeling_utils import load_state_dict
 from transformers.utils import logging
 
+from fvbench.checkpoint_files import two_readings, weight_sets
 from fvbench.checkpoints import Checkpoint
 from fvbench.errors import FvbenchError, one_line, require_extra, unknown
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DERIVED = re.compile(r"\.(inv_freq|position_ids|masked_bias|causal_mask|(attn|attention)\.bias)$")
+"""Masks and tables that earlier releases of transformers saved, and that are computed now."""
 
 
 def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote_code: bool) -> Any:
@@ -24,6 +30,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
         require_extra("peft", "peft")
     try:
         if checkpoint.base:
+            checkpoint.download()  # whatever refuses the adapter comes before its base is loaded
             base = load_model(checkpoint.base, dtype, device_map, trust_remote_code)
             return _with_adapter(base, checkpoint)
         return _from_pretrained(checkpoint, _DTYPES[dtype], device_map, trust_remote_code)
@@ -40,6 +47,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
 
 def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, trust: bool) -> Any:
     folder = checkpoint.download()
+    _require_equal_formats(folder)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
     wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     factory: Any = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
@@ -50,17 +58,83 @@ def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, t
             stack.callback(logging.enable_progress_bar)
         model, report = factory.from_pretrained(folder, output_loading_info=True, **options)
     _refuse_missing(checkpoint, report["missing_keys"])
+    _refuse_unused(checkpoint, [key for key in report["unexpected_keys"] if _matters(key, model)])
     return model.eval()
+
+
+def _matters(key: str, model: Any) -> bool:
+    """A further head, such as a value head, does not bear on what the model writes."""
+    inner = {name for name, _ in [*model.named_children(), *model.base_model.named_children()]}
+    return key.partition(".")[0] in inner and not _DERIVED.search(key)
+
+
+def _require_equal_formats(folder: Path) -> None:
+    """A copy of a hub repository has its weights in two formats, and a reused folder two models."""
+    sets = weight_sets(folder)
+    if len(sets) < 2:
+        return
+    places = {name: file for file in sets[1] for name in load_state_dict(str(file))}
+    compared = 0
+    for file in sets[0]:
+        own = load_state_dict(str(file))
+        for other_file in {places[name] for name in own if name in places}:
+            other = load_state_dict(str(other_file))
+            for name in own.keys() & other.keys():
+                if not _equal_but_for_dtype(own[name], other[name]):
+                    raise two_readings(folder, file, other_file)
+                compared += 1
+    if not compared:
+        raise two_readings(folder, sets[0][0], sets[1][0])
+
+
+def _equal_but_for_dtype(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(one.to(other.dtype), other) or torch.equal(one, other.to(one.dtype))
 
 
 def _with_adapter(base: Any, checkpoint: Checkpoint) -> Any:
     from peft import PeftModel, get_peft_model_state_dict, load_peft_weights
 
     folder = str(checkpoint.download())
+    saved = load_peft_weights(folder, device="cpu")
+    _resize_to_saved_embeddings(checkpoint, base, saved)
     model = PeftModel.from_pretrained(base, folder)
     needed = get_peft_model_state_dict(model, save_embedding_layers=False)
-    _refuse_missing(checkpoint, needed.keys() - load_peft_weights(folder, device="cpu").keys())
+    _refuse_missing(checkpoint, needed.keys() - saved.keys())
+    usable = (
+        get_peft_model_state_dict(model, save_embedding_layers=True).keys() | model.state_dict()
+    )
+    _refuse_unused(checkpoint, saved.keys() - usable)
     return model.eval()
+
+
+def _resize_to_saved_embeddings(checkpoint: Checkpoint, base: Any, saved: dict[str, Any]) -> None:
+    """An adapter that was trained after adding tokens brings embeddings of its own."""
+    embeddings, head = base.get_input_embeddings(), base.get_output_embeddings()
+    paths = {module: path for path, module in base.named_modules()}
+
+    def saved_weight(module: torch.nn.Module) -> Any:
+        stem = f"base_model.model.{paths[module]}"
+        return saved.get(f"{stem}.weight", saved.get(f"{stem}.base_layer.weight"))
+
+    own = saved_weight(embeddings)
+    if own is None or len(own) == len(embeddings.weight):
+        return
+    if head.weight is not embeddings.weight and saved_weight(head) is None:
+        raise FvbenchError(
+            f"{checkpoint.name} has embeddings for {len(own)} tokens but not the {paths[head]} "
+            "that was resized with them; save it again with that module in `modules_to_save`"
+        )
+    with torch.random.fork_rng(devices=[]):  # the new rows are drawn, and then replaced
+        base.resize_token_embeddings(len(own), mean_resizing=False)
+
+
+def _refuse_unused(checkpoint: Checkpoint, names: Collection[str]) -> None:
+    """The libraries would go on without them."""
+    if names:
+        raise FvbenchError(
+            f"{checkpoint.name} has {len(names)} weights for which its configuration has no "
+            f"place, such as {min(names)}"
+        )
 
 
 def _refuse_missing(checkpoint: Checkpoint, names: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """Checks, when a model loads, that hooks and forks do what the method assumes."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import sqrt
 
 import torch
@@ -11,10 +11,12 @@ from fvbench.engine.anatomy import Anatomy
 from fvbench.engine.forking import run_forked
 from fvbench.engine.interventions import Intervention, Patch
 from fvbench.engine.job import Job, Output
+from fvbench.engine.memory import is_out_of_memory
 from fvbench.engine.packing import Budget
 from fvbench.engine.plain import run_plain
 from fvbench.engine.prefixes import Prefixes
 from fvbench.errors import FvbenchError, one_line
+from fvbench.ids import Ids
 
 Executor = Callable[[Anatomy, Job, Budget, Output], None]
 
@@ -29,14 +31,28 @@ def self_check(anatomy: Anatomy, budget: Budget) -> str:
     job = _probe(anatomy, budget)
     plain = _run(run_plain, anatomy, job, budget)
     _check_interventions(anatomy, require_finite(anatomy, plain.values))
-    if obstacle := _hidden_obstacle(anatomy):
-        return obstacle
+    return _hidden_obstacle(anatomy) or _difference(anatomy, budget, job, plain)
+
+
+def forking_fault(anatomy: Anatomy, budget: Budget, prompts: Sequence[Ids]) -> str:
+    """Why forking cannot serve these prompts, or "". Some faults need certain tokens to show."""
+    targets = torch.zeros(len(prompts), 1, dtype=torch.long)
+    # Adding nothing after the first block makes a fork run through all the others.
+    job = Job(prompts, targets, [Intervention({0: torch.zeros(anatomy.hidden)})], _read_centred)
+    plain = _run(run_plain, anatomy, job, budget)
+    require_finite(anatomy, plain.values)
+    return _difference(anatomy, budget, job, plain)
+
+
+def _difference(anatomy: Anatomy, budget: Budget, job: Job, plain: Output) -> str:
     anatomy.prefixes = Prefixes(sum(map(len, job.sequences)))
     try:  # the second run starts from the keys and values that the first has kept
         runs = [_run(run_forked, anatomy, job, budget) for _ in range(2)]
     except FvbenchError as error:
         return str(error).removeprefix(str(anatomy.refusal("")))
     except Exception as error:  # foreign code on shapes that it has never seen
+        if is_out_of_memory(error):
+            raise
         return f"forking failed ({one_line(error)})"
     for forked in runs:
         for found, expected in [(forked.values, plain.values), (forked.heads, plain.heads)]:
@@ -78,6 +94,8 @@ def _hidden_obstacle(anatomy: Anatomy) -> str:
         return "its attention has learned sinks"
     if getattr(anatomy.config, "attn_temperature_tuning", False):
         return "its attention temperature depends on a token's place in the batch"
+    if anatomy.invocation:
+        return "its adapter acts only from its invocation tokens on"
     return ""
 
 

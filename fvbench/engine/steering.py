@@ -14,18 +14,21 @@ from fvbench.errors import FvbenchError
 
 @contextmanager
 def steering(
-    anatomy: Anatomy, edit: Mapping[int, Tensor], starts: Sequence[int] | None = None
+    anatomy: Anatomy, edit: Mapping[int, Tensor], starts: Sequence[int] | None, every_token: bool
 ) -> Iterator[None]:
     """Add the edit at each row's last real token, so also at every token that is generated.
 
-    With `starts`, add it from each row's given position to its end instead.
+    With `starts`, add it from each row's given position to its end instead. Without
+    `every_token`, add it only at that position, or only in the pass that reads the prompt.
     """
     masks: list[Tensor | None] = [None]
+    continuing = [False]
 
     def note_mask(_model: nn.Module, args: Any, keywords: dict[str, Any]) -> None:
         options = dict(zip(anatomy.arguments, args, strict=False)) | keywords
-        kept = options.get("logits_to_keep")
-        if options.get(anatomy.cache_name) is not None and isinstance(kept, int) and kept > 1:
+        kept, cache = options.get("logits_to_keep"), options.get(anatomy.cache_name)
+        continuing[0] = cache is not None and cache.get_seq_length() > 0
+        if cache is not None and isinstance(kept, int) and kept > 1:
             raise FvbenchError(
                 "assisted generation cannot be steered: it checks many tokens a step"
             )
@@ -36,7 +39,9 @@ def steering(
 
     def add(vector: Tensor, _block: nn.Module, _args: Any, output: Any) -> Any:
         hidden = hidden_of(output)
-        steered = _positions(hidden, masks[0], starts)[..., None]
+        if not every_token and continuing[0] and hidden.shape[1] == 1:
+            return output
+        steered = _positions(hidden, masks[0], starts, every_token)[..., None]
         return with_hidden(output, torch.where(steered, hidden + vector.to(hidden), hidden))
 
     with ExitStack() as stack:
@@ -47,10 +52,13 @@ def steering(
         yield
 
 
-def _positions(hidden: Tensor, mask: Tensor | None, starts: Sequence[int] | None) -> Tensor:
+def _positions(
+    hidden: Tensor, mask: Tensor | None, starts: Sequence[int] | None, every_token: bool
+) -> Tensor:
     places = torch.arange(hidden.shape[1], device=hidden.device)
     if starts is not None:
-        return places >= torch.tensor(starts, device=hidden.device)[:, None]
+        first = torch.tensor(starts, device=hidden.device)[:, None]
+        return places >= first if every_token else places == first
     if mask is None:
         return places == len(places) - 1
     return places == (mask[:, -len(places) :].to(hidden.device) * places).amax(1, keepdim=True)

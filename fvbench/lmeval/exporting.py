@@ -79,7 +79,7 @@ def _fitted(document: Document, prompt: Prompt, tokenizer: Tokenizer) -> Documen
     """With the BOS written out unless the tokenizer adds it, and the answer cut to one token."""
     text = document.prompt
     if _as_lm_eval(text, tokenizer)[: len(tokenizer.bos)] != tokenizer.bos:
-        text = tokenizer.hf.bos_token + text
+        text = f"{tokenizer.bos_token}{text}"
     cuts = (Document(text, document.target[:end]) for end in range(len(document.target), 1, -1))
     return next(
         (cut for cut in cuts if _as_lm_eval("".join(cut), tokenizer) == _scored(prompt)),
@@ -97,7 +97,7 @@ def _scored(prompt: Prompt) -> list[int]:
 
 
 def _as_lm_eval(text: str, tokenizer: Tokenizer) -> list[int]:
-    has_bos = bool(tokenizer.bos) and text.startswith(tokenizer.hf.bos_token)
+    has_bos = bool(tokenizer.hf.bos_token) and text.startswith(tokenizer.hf.bos_token)
     return list(tokenizer.hf.encode(text, add_special_tokens=not has_bos))
 
 

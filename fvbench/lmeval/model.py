@@ -9,9 +9,10 @@ from lm_eval.api.registry import model_registry
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
-from fvbench.api import load, require_stepwise
+from fvbench.api import load
 from fvbench.errors import FvbenchError
 from fvbench.function_vector import FunctionVector
+from fvbench.generation import require_stepwise
 from fvbench.hashing import digest
 
 Request = tuple[Any, list[int], list[int]]
@@ -28,9 +29,12 @@ class SteeredLM(HFLM):  # type: ignore[misc]
         vector: FunctionVector | str | Path | None = None,
         layer: int | None = None,
         scale: float | None = None,
+        every_token: bool = True,
         **options: Any,
     ) -> None:
-        self._vector = _scaled(vector, layer, scale)
+        if not isinstance(every_token, bool):
+            raise FvbenchError(f"every_token must be True or False, not {every_token!r}")
+        self._vector, self._every_token = _scaled(vector, layer, scale), every_token
         super().__init__(pretrained, **options)
         self._edit: dict[int, Any] = {}
         self._starts: dict[Row, int] = {}
@@ -43,7 +47,8 @@ class SteeredLM(HFLM):  # type: ignore[misc]
         """lm-eval keys its answers on the request alone, so each edit gets a table of its own."""
         answers = cache_hook.dbdict
         if self._edit and answers is not None:
-            table = f"fvbench_{digest({layer: v.tolist() for layer, v in self._edit.items()})}"
+            vectors = {layer: vector.tolist() for layer, vector in self._edit.items()}
+            table = f"fvbench_{digest(vectors, self._every_token)}"
             type(answers)(answers.filename, table).close()  # opening a table creates it
             answers.tablename = table
         super().set_cache_hook(cache_hook)
@@ -51,14 +56,18 @@ class SteeredLM(HFLM):  # type: ignore[misc]
     def get_model_info(self) -> dict[str, Any]:
         info = dict(super().get_model_info())
         if self._vector is not None:
-            info["fvbench"] = {"layer": min(self._edit), "vector": self._vector.provenance}
+            info["fvbench"] = {
+                "layer": min(self._edit),
+                "every_token": self._every_token,
+                "vector": self._vector.provenance,
+            }
         return info
 
     def _model_generate(self, *args: Any, **options: Any) -> Any:
         if not self._edit:
             return super()._model_generate(*args, **options)
         require_stepwise(options)
-        with self._engine.steering(self._edit):
+        with self._engine.steering(self._edit, every_token=self._every_token):
             return super()._model_generate(*args, **options)
 
     def _loglikelihood_tokens(
@@ -83,7 +92,7 @@ class SteeredLM(HFLM):  # type: ignore[misc]
             return super()._model_call(inps, *args, **options)
         # lm-eval sorts and batches the requests, and hands over nothing but their tokens.
         starts = [self._starts[_unpadded(row)] for row in inps.tolist()]
-        with self._engine.steering(self._edit, starts):
+        with self._engine.steering(self._edit, starts, self._every_token):
             return super()._model_call(inps, *args, **options)
 
     def _detect_batch_size(self, *args: Any, **options: Any) -> Any:

@@ -95,7 +95,7 @@ class Evaluation:
         keys = [tuple((layer, v.tobytes()) for layer, v in edit.items()) for edit in edits]
         distinct = dict(zip(keys, edits, strict=True))
         place = {key: index for index, key in enumerate(distinct)}
-        picked, norms = self.engine.greedy([p.ids for p in prompts], [*distinct.values()], fed)
+        picked, *_, norms = self.engine.greedy([p.ids for p in prompts], [*distinct.values()], fed)
         residual = norms.mean(0).numpy()
         outcomes = []
         for key, edit in zip(keys, edits, strict=True):

@@ -39,13 +39,16 @@ class Oracle:
         self.heads = model.config.get_text_config().num_attention_heads
 
     @torch.no_grad()
-    def run(self, prompt, edit=None, patch=None, tail=1):
-        """Logits [tokens, vocabulary], and heads and residual norms at the last token."""
+    def run(self, prompt, edit=None, patch=None, tail=1, steered=None):
+        """Logits [tokens, vocabulary], and heads and residual norms at the tail's first token.
+
+        A patch acts there too, and an edit at `steered` tokens from there on; by default at all.
+        """
         heads, norms = [], []
 
         def before(layer, _module, args):
             attended = args[0].clone()
-            last = attended[0, -1].view(self.heads, -1)
+            last = attended[0, -tail].view(self.heads, -1)
             heads.append(last.clone())
             if patch and patch[0] == layer:
                 last[patch[1]] = patch[2]
@@ -53,9 +56,9 @@ class Oracle:
 
         def after(layer, _module, _args, output):
             hidden = output[0] if isinstance(output, tuple) else output
-            norms.append(hidden[0, -1].norm())
+            norms.append(hidden[0, -tail].norm())
             if edit and layer in edit:
-                hidden[0, -tail:] += edit[layer]
+                hidden[0, -tail:][:steered] += edit[layer]
 
         with ExitStack() as stack:
             for layer, projection in enumerate(self.projections):

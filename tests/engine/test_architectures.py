@@ -66,9 +66,37 @@ def test_greedy_with_fed_tokens_equals_the_oracle(engines, oracle):
     assert expected[2][0] != expected[2][1]
     assert len(expected[2][1]) == 11
     for engine in engines:
-        tokens, norms = engine.greedy(prompts, edits, fed)
+        tokens, *_, norms = engine.greedy(prompts, edits, fed)
         assert tokens == expected
         assert_close(norms, torch.stack([oracle.run(prompt)[2] for prompt in prompts]))
+
+
+def test_steering_that_stops_after_the_prompt_equals_the_oracle(engines, oracle):
+    edit, prompt = {1: 3 * tiny.noise(tiny.HIDDEN)}, PROMPTS[0]
+    answer = [*oracle.greedy(prompt, edit, []), 7, 8, 9]
+    runs = [oracle.run(prompt + answer, edit, tail=5, steered=n)[0][-5:] for n in (1, 5)]
+    chances = torch.stack([run.softmax(-1)[range(4), answer].log() for run in runs])
+    for engine in engines:
+        found = engine.greedy([prompt], [edit, edit], [answer], every_token=[False, True])
+        assert found.tokens == [[run.argmax(-1).tolist() for run in runs]]
+        assert_close(found.first_probability[0].log(), chances[:, 0], 1e-3)
+        assert_close(found.probability[0].log(), chances.sum(1))
+
+
+def test_the_effect_on_several_tokens_is_that_of_a_patch_at_the_prompts_end(engines, oracle):
+    prompt, means = PROMPTS[0], oracle.head_outputs(PROMPTS).mean(0)
+    first = oracle.greedy(prompt, {}, [])
+    target = [*first, oracle.greedy(prompt, {}, first)[-1]]
+
+    def probability(patch):
+        logits = oracle.run(prompt + first, patch=patch, tail=2)[0][-2:]
+        return logits.softmax(-1)[range(2), target].prod()
+
+    heads = [(layer, head) for layer in range(tiny.LAYERS) for head in range(tiny.HEADS)]
+    expected = torch.stack([probability((*at, means[at])) for at in heads]) - probability(None)
+    for engine in engines:
+        effects = engine.estimated_effects([PROMPTS[1], prompt], [[5], target], means)
+        assert_close(effects[1].flatten(), expected, 5e-4)
 
 
 def test_text_scores_equal_the_oracle(engines, oracle):

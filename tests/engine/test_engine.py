@@ -54,7 +54,7 @@ def test_no_edits_and_no_heads_give_no_columns(engine):
     assert engine.steer(PROMPTS, TARGETS, []).rank.shape == (3, 0)
     assert engine.effects_of(PROMPTS, TARGETS, MEANS, []).shape == (3, 0)
     assert torch.equal(engine.vector(MEANS, []), torch.zeros(tiny.HIDDEN))
-    tokens, norms = engine.greedy(PROMPTS, [], [[]] * 3)
+    tokens, *_, norms = engine.greedy(PROMPTS, [], [[]] * 3)
     assert tokens == [[]] * 3
     assert_close(norms, engine.greedy(PROMPTS, [{0: VECTOR}], [[]] * 3).residual_norms)
 

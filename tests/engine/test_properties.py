@@ -56,7 +56,7 @@ def results(engine, prompts, edits):
     effects = engine.effects_of(prompts, targets, means, [(2, 3), (0, 1), (1, 0)])
     firsts = engine.greedy(prompts, edits, [[]] * len(prompts)).tokens
     answers = [(row[-1] + p)[: len(p) % 4] for row, p in zip(firsts, prompts, strict=True)]
-    picked, norms = engine.greedy(prompts, edits, answers)
+    picked, *_, norms = engine.greedy(prompts, edits, answers)
     last = torch.tensor([[steps[-1] for steps in row] for row in picked])
     heads = engine.head_outputs(prompts)
     return [heads, probability.log(), rank, effects / probability.amax(1, True), norms, last]

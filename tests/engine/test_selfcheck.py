@@ -94,3 +94,21 @@ def test_fvbench_check_fails_without_a_tokenizer(tmp_path, capsys):
     tiny.model().save_pretrained(tmp_path)
     assert main(["check", str(tmp_path)]) == 1
     assert "has no tokenizer files" in capsys.readouterr().err
+
+
+def test_a_fault_that_needs_certain_tokens_is_found_on_the_real_prompts():
+    model, given = tiny.model(), []
+
+    def once_a_sequence(_module, _args, output):
+        if (found := (given[-1] == 7).nonzero()).numel():
+            return output + 3 * (torch.arange(output.shape[1]) == found[:, 1].max())[:, None]
+        return output
+
+    model.model.embed_tokens.register_forward_pre_hook(lambda _m, args: given.append(args[0]))
+    model.model.embed_tokens.register_forward_hook(once_a_sequence)
+    engine = Engine(model)
+    engine.check_on([[4, 5, 6], [5, 6]])
+    assert engine.executor == "forking"
+    engine.check_on([[4, 5, 7], [5, 7]])
+    assert engine.executor == "plain"
+    assert "differs from the model's own" in engine.fallback
