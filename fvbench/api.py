@@ -19,7 +19,7 @@ from fvbench.prompts import Tokenizer
 from fvbench.store import Store
 from fvbench.study.cases import Cases, Slot
 from fvbench.study.design import Design
-from fvbench.study.provenance import empty_results, extraction, head_record
+from fvbench.study.provenance import empty_results, extraction, head_record, with_vector
 from fvbench.study.stages import Source, Stages
 from fvbench.study.subject import Subject
 from fvbench.suite import load_suite
@@ -60,17 +60,20 @@ class Model:
             raise unknown("length", length, LENGTHS)
         design = self._design([str(each) for each in (task, *heads_over)], presentation, suite_keys)
         ((name, shown),) = design.presentations.items()
-        # A class from a notebook has no source file to fingerprint, and this store needs none.
-        design.presentation_keys = {name: name}
         source = Source(design.library.load(str(task)).name, name, length * shown.instructed)
+        design.require_enough_heads(
+            self.engine.anatomy.name, self.engine.layers * self.engine.heads
+        )
+        self.engine.check_on(design.sample_prompts(self._rules))
         # The caller can change these weights at any time, so nothing outlives the call.
         with tempfile.TemporaryDirectory() as folder, self.engine.frozen():
             stages = Stages(self._subject(), design, Store(Path(folder)))
             cases: Cases = Cases(stages, lambda _model: cases)
             slot = Slot(design.variants[name], stages.subject.name, source.length)
-            steerer = Steerer(self.engine, cases.recipe(source.task, slot), design.suite.sizes)
-            found = extraction(stages, source, steerer.vectors(design.suite.sizes.heads)[0])
-            return FunctionVector.of_run(empty_results(design), head_record(cases, [name]), found)
+            steerer = Steerer(self.engine, cases.recipes(source.task, slot)[0], design.suite.sizes)
+            model, (vector,) = head_record(cases, [name]), steerer.vectors(design.suite.sizes.heads)
+            found = with_vector(extraction(stages, source), model, vector)
+            return FunctionVector.of_run(empty_results(design), model, found)
 
     def steering(
         self, vector: FunctionVector, layer: int | None = None, *, every_token: bool = True
@@ -157,7 +160,7 @@ class Model:
             "dtype": str(self.engine.anatomy.dtype).removeprefix("torch."),
             "executor": self.engine.executor,
             "filter": "hf",
-            "variants": [],
+            "variants": [shown if isinstance(shown, str) else shown.name],
         }
         for key in sorted(keys.keys() & {*fixed, "device_map", "memory_mb", "trust_remote_code"}):
             raise FvbenchError(f"extract does not take the suite key {key!r}; see docs/api.md")

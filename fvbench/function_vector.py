@@ -78,6 +78,15 @@ class FunctionVector:
         }
         write_atomically(Path(path), safetensors.numpy.save({"vector": self.values}, header))
 
+    def is_saved_as(self, path: Path) -> bool:
+        """Whether the file holds these values, from the same weights and task."""
+        try:
+            other = self.load(path)
+        except FvbenchError:
+            return False
+        same = all(other.provenance.get(k) == self.provenance.get(k) for k in ("weights", "data"))
+        return same and np.array_equal(other.values, self.values)
+
     @classmethod
     def load(cls, path: str | Path) -> "FunctionVector":
         try:
@@ -94,14 +103,14 @@ class FunctionVector:
     def of_run(cls, run: Results, model: ModelRecord, source: Extraction) -> "FunctionVector":
         task = run.tasks[source.task]
         provenance = {
-            **model.model_dump(include={"weights", "dtype", "filter"}),
+            **model.model_dump(include={"weights", "dtype", "filter", "bos_token"}),
             **source.model_dump(include={"task", "presentation", "length"}),
             **run.model_dump(include={"created", "profile", "corpus", "settings", "versions"}),
             "model": model.name,
             "data": {"origin": task.origin, "fingerprint": task.fingerprint},
             "instructions": [instruction.text for instruction in source.instructions],
-            "heads": [list(head) for head in model.head_maps[source.presentation].top],
-            "head_search": model.head_maps[source.presentation].search,
-            "suite_tasks": list(run.tasks),
+            "heads": [list(head) for head in source.heads],
+            "head_search": source.head_search,
+            "suite_tasks": [name for name, other in run.tasks.items() if other.suite == task.suite],
         }
         return cls(np.array(source.vector, np.float32), model.layers, provenance)

@@ -40,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fv-baseline", type=Path, metavar="FILE", help="default: baseline.json in the reports")
     add("--fv-baseline-model", metavar="NAME", help="hold the last model against this one")
     add("--fv-update-baseline", action="store_true", help="record this run as the baseline")
+    add("--fv-no-baseline", action="store_true", help="run without the gate")
     add("--fv-slurm", action="store_true", help="compute the stages in Slurm job arrays")
     add("--fv-jobs", metavar="I,J", help="compute only these jobs (--fv-slurm passes it)")
 
@@ -62,7 +63,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if run := config.stash.get(_RUN, None):
-        run.select(items, _PARAMETERS)
+        run.prune(items, _PARAMETERS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Only now has `--lf` made its selection."""
+    if run := session.config.stash.get(_RUN, None):
+        run.select(session.items, _PARAMETERS)
 
 
 def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
@@ -83,25 +91,38 @@ class _Reports:
         self._config = config
         self._collector: Collector | None = None
         self._header: list[str] = []
+        self._stakes = ""
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         """xdist's controller collects nothing, and would not show why a worker stopped."""
         output = getattr(node, "workeroutput", {})
         self._header = output.get("fvbench_header", self._header)
+        self._stakes = output.get("fvbench_stakes", self._stakes)
         if "fvbench_fatal" in output:
             pytest.exit(output["fvbench_fatal"], returncode=pytest.ExitCode.INTERRUPTED)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "fvbench") and not hasattr(self._config, "workerinput"):
-            from fvbench.session.collector import Collector
-
-            self._collector = self._collector or Collector(self._config)
-            self._collector.add(vars(report).pop("fvbench"))
+            self._collecting().add(vars(report).pop("fvbench"))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._collector:
-            self._collector.finish(session)
+        """A baseline in force counts even if every test was skipped, as by `--benchmark-only`."""
+        config, run = self._config, self._config.stash.get(_RUN, None)
+        only_shows = (
+            config.option.setupplan
+            or config.option.showfixtures
+            or config.option.show_fixtures_per_test
+        )
+        stakes = "" if only_shows else run.stakes if run else self._stakes
+        if (stakes or self._collector) and not hasattr(config, "workerinput"):
+            self._collecting().finish(session, stakes)
+
+    def _collecting(self) -> "Collector":
+        from fvbench.session.collector import Collector
+
+        self._collector = self._collector or Collector(self._config)
+        return self._collector
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._collector and self._collector.lines:

@@ -17,6 +17,8 @@ class Prompt(NamedTuple):
     answer: list[int]
     telling: int = 1
     """How many tokens it takes to tell the answer from the task's others; see method/scoring.py."""
+    longer: tuple[int, ...] = ()
+    """The tokens with which it would go on into another of them."""
 
     @property
     def target(self) -> int:

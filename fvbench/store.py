@@ -36,6 +36,9 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True)
 
+    device: str = ""
+    """What computed it, if that was the engine. Devices differ by rounding only."""
+
     def parts(self) -> tuple[str, dict[str, Any]]:
         arrays = {k: np.ascontiguousarray(v) for k, v in self if isinstance(v, np.ndarray)}
         return self.model_dump_json(exclude=set(arrays)), arrays
@@ -43,7 +46,7 @@ class Stored(BaseModel):
     @cached_property
     def fingerprint(self) -> str:
         """Later stages are keyed on this, so they run again only if the content changed."""
-        return _checksum(*self.parts())
+        return _checksum(*self.model_copy(update={"device": ""}).parts())
 
 
 class _Text(Stored):

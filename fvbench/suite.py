@@ -1,18 +1,32 @@
 """A suite: the models, tasks, sizes and settings of a run."""
 
+import contextlib
+import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic.types import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from fvbench.checkpoints import identity
 from fvbench.errors import FvbenchError, unknown
 from fvbench.files import BUNDLED
+from fvbench.tasks.fields import split_off_fields
 
 PROFILES = ("smoke", "quick", "paper")
+_LARGEST_TOLERANCE = 0.5
 Setting = Literal["zero-shot", "shuffled"]
 LayerRule = Literal["third", "tuned"]
 Limit = PositiveInt | Literal["all"]
@@ -22,6 +36,15 @@ class _Table(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        is_switch = cls.model_fields[str(info.field_name)].annotation is bool
+        values = value if isinstance(value, list) else [value]
+        if not is_switch and any(isinstance(each, bool) for each in values):
+            raise ValueError("it does not take true or false")
+        return value
 
 
 class Sizes(_Table):
@@ -50,7 +73,14 @@ class Sizes(_Table):
     tuned_heads: Annotated[list[PositiveInt], Field(min_length=1)]
     tuned_scales: Annotated[list[PositiveFloat], Field(min_length=1)]
     swept_settings: list[Setting]
-    whole_answer_settings: list[Setting]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, sizes: Any) -> Any:
+        """Suite files of version 0.1 say where whole answers are scored: now, everywhere."""
+        if not isinstance(sizes, dict):
+            return sizes
+        return {name: size for name, size in sizes.items() if name != "whole_answer_settings"}
 
 
 class Vllm(_Table):
@@ -85,6 +115,15 @@ class Suite(_Table):
     """Parameters of submitit's Slurm executor."""
     tolerance: NonNegativeFloat = 0.02
 
+    @field_validator("tolerance")
+    @classmethod
+    def _check_tolerance(cls, tolerance: float) -> float:
+        if tolerance > _LARGEST_TOLERANCE:
+            raise ValueError(
+                f"it is a share of the items, at most {_LARGEST_TOLERANCE}; two points are 0.02"
+            )
+        return tolerance
+
     @field_validator("models", mode="before")
     @classmethod
     def _split_lineages(cls, models: Any) -> Any:
@@ -97,6 +136,8 @@ class Suite(_Table):
     def _check_lineages(cls, lineages: list[list[str]]) -> list[list[str]]:
         if not lineages or not all(line and all(line) for line in lineages):
             raise ValueError("a model's name is missing")
+        spellings: dict[str, str] = {}
+        lineages = [[spellings.setdefault(identity(n), n) for n in line] for line in lineages]
         if any(len(set(line)) < len(line) for line in lineages):
             raise ValueError("a lineage names a model twice")
         return [list(line) for line in dict.fromkeys(map(tuple, lineages))]
@@ -116,6 +157,15 @@ def limit(size: Limit) -> int | None:
     return None if size == "all" else size
 
 
+@contextlib.contextmanager
+def _not_too_deep() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise FvbenchError("the suite's tables or arrays are nested too deeply") from None
+
+
+@_not_too_deep()
 def load_suite(file: Path | None = None, *overrides: Mapping[str, Any]) -> Suite:
     """The profile, then the suite file over it, then the overrides over both."""
     own = reduce(_merged, overrides, _anchored(_read(file), file.parent) if file else {})
@@ -131,6 +181,7 @@ def load_suite(file: Path | None = None, *overrides: Mapping[str, Any]) -> Suite
         raise _explained(error) from None
 
 
+@_not_too_deep()
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     """`sizes.heads=40` and the like. A value that is not TOML is a string."""
     table: dict[str, Any] = {}
@@ -171,7 +222,11 @@ def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
             return [anchor(item) for item in value]
         if isinstance(value, dict):
             return {key: anchor(item) for key, item in value.items()}
-        if isinstance(value, str) and value and (folder / value).exists():
+        if (
+            isinstance(value, str)
+            and value
+            and os.path.lexists(folder / split_off_fields(value)[0])
+        ):
             return str(folder / value)
         if isinstance(value, str) and "," in value:
             return ",".join(anchor(part.strip()) for part in value.split(","))

@@ -238,7 +238,7 @@ def test_the_model_is_unchanged_also_after_an_exception(family):
         with pytest.raises(KeyboardInterrupt), model.steering(FV):
             hf(**padded("left"))
         with pytest.raises(KeyboardInterrupt):
-            model.extract("antonym", profile="smoke", sizes={"shots": 2})
+            model.extract("antonym", profile="smoke", sizes={"shots": 2, "heads": 4})
     assert state(hf) == before
 
 
@@ -277,7 +277,8 @@ NARROWER = FunctionVector(FV.values[1:], tiny.LAYERS, {})
         (lambda m: m.extract("antonym", "demos"), "unknown presentation"),
         (lambda m: m.extract("antonym", length="tiny"), "unknown length"),
         (lambda m: m.extract("antonym", tasks=["synonym"]), "'tasks'"),
-        (lambda m: m.extract("antonym", profile="smoke", sizes={"shots": 2}), "demo: "),
+        (lambda m: m.extract("antonym", profile="smoke", sizes={"shots": 2, "heads": 4}), "demo: "),
+        (lambda m: m.extract("antonym"), "sizes.heads is 20, but .* has 12 heads"),
         (lambda m: fvbench.load(m.hf), "needs its tokenizer"),
         (lambda m: fvbench.load(m.hf, tiny.tokenizer(None)).generate(""), "empty"),
     ],

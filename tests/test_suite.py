@@ -31,6 +31,22 @@ def test_paths_are_relative_to_the_file_and_names_stay_names(tmp_path):
     assert suite.tasks == [str(tmp_path / "mine.csv"), "antonym"]
 
 
+def test_a_task_with_named_fields_is_relative_to_the_file_too(tmp_path):
+    (tmp_path / "mine.csv").touch()
+    (tmp_path / "suite.toml").write_text('tasks = ["mine.csv#input=a,output=b"]')
+    assert load_suite(tmp_path / "suite.toml").tasks == [f"{tmp_path}/mine.csv#input=a,output=b"]
+
+
+def test_a_deeply_nested_file_gets_one_line(tmp_path):
+    (tmp_path / "suite.toml").write_text("tasks = " + "[" * 5000 + "]" * 5000)
+    with pytest.raises(FvbenchError, match="nested too deeply"):
+        load_suite(tmp_path / "suite.toml")
+
+
+def test_one_folder_in_two_lineages_is_one_model():
+    assert load_suite(None, {"models": ["a,b", "./a/,c"]}).models == [["a", "b"], ["a", "c"]]
+
+
 def test_assignments_are_toml_or_else_text():
     found = parse_assignments(["sizes.heads=4", "sizes.search=exact", 'settings=["shuffled"]'])
     assert found == {"sizes": {"heads": 4, "search": "exact"}, "settings": ["shuffled"]}
@@ -43,6 +59,12 @@ def test_assignments_are_toml_or_else_text():
         ("test_items=3", "unknown suite key 'test_items'.*'sizes.test_items'"),
         ("sizes.heads=0", "suite key sizes.heads: .*greater than 0"),
         ("tolerance=inf", "suite key tolerance: .*finite"),
+        ("tolerance=2", "suite key tolerance: .*two points are 0.02"),
+        ("tolerance=true", "suite key tolerance: .*true or false"),
+        ("sizes.tuned_scales=[true]", "suite key sizes.tuned_scales: .*true or false"),
+        ('models=["a,./a/"]', "names a model twice"),
+        pytest.param("seed=" + "[" * 5000 + "]" * 5000, "nested too deeply", id="deep array"),
+        pytest.param("a." * 5000 + "b=1", "nested too deeply|unknown suite key", id="deep key"),
         ("dtype=float", "suite key dtype: .*'float32'"),
         ('models=["a,a"]', "names a model twice"),
         ('models=["a,"]', "name is missing"),
@@ -51,7 +73,7 @@ def test_assignments_are_toml_or_else_text():
     ],
 )
 def test_a_bad_setting_gets_one_line(assignment, message):
-    with pytest.raises(FvbenchError, match=rf"\A.*{message}.*\Z"):
+    with pytest.raises(FvbenchError, match=rf"\A.*({message}).*\Z"):
         load_suite(None, parse_assignments([assignment]))
 
 

@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> None:
     design, trust = Design(suite), suite.trust_remote_code
     tokenizer = Tokenizer.load(resolve(args.model), trust) if args.model else None
     for name, items, differing in export_tasks(design, args.out, tokenizer):
-        note = f"; lm-eval tokenizes {differing} of them differently" if differing else ""
+        note = f"; lm-eval scores {differing} of them differently" if differing else ""
         print(f"{name}: {items} items{note}")

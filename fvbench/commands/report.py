@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fvbench.report.summary import summary
-    from fvbench.report.writing import write_reports
+    from fvbench.report.writing import write_reports, written_lines
     from fvbench.results.merge import merge
     from fvbench.results.records import Results
 
@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> None:
     results = merge([Results.load(path) for path in args.runs])
     if args.out is None and own[0].name != "results.json":
         raise FvbenchError(f"name a folder for the report of {own[0].name} with --out DIR")
-    write_reports(results, out)
-    print(f"{summary(results)}\n\nreports: {out / 'report.html'}")
+    kept = write_reports(results, out)
+    print(summary(results), "", *written_lines(out, kept), sep="\n")

@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from fvbench.files import BUNDLED
+from fvbench.hashing import digest
 
 
-class _ShortIds:
-    """pytest would start each id with the way from the user's folder to the installed package."""
+class _Invocation:
+    def __init__(self, arguments: list[str]) -> None:
+        self.fvbench_command = ["fvbench", "run", *arguments]
+        """For messages that repeat what the user typed."""
 
     def pytest_sessionstart(self, session: Any) -> None:
+        """pytest would start each id with the way from the user's folder to the package."""
         config = session.config
         config.cwd_relative_nodeid = lambda nodeid: nodeid
         if reporter := config.pluginmanager.get_plugin("terminalreporter"):
@@ -19,6 +23,7 @@ class _ShortIds:
 
 
 def forward(arguments: list[str]) -> int:
+    import platformdirs
     import pytest
 
     bench = BUNDLED / "bench"
@@ -26,6 +31,8 @@ def forward(arguments: list[str]) -> int:
     sys.path.append(str(Path.cwd()))
     # The pytest settings of whatever project surrounds the user or the package do not apply.
     alone = ["-c", os.devnull, f"--rootdir={bench}", f"--confcutdir={bench}"]
-    # No .pytest_cache in the package, and no warning that this command imported fvbench first.
-    quiet = ["-p", "no:cacheprovider", "-W", "ignore:Module already imported"]
-    return pytest.main([str(bench), *alone, *quiet, *arguments], [_ShortIds()])
+    # What --lf remembers belongs to the user's folder, not to the package.
+    remembered = platformdirs.user_cache_path("fvbench") / "pytest" / digest(str(Path.cwd()))
+    # No warning that this command imported fvbench first.
+    quiet = ["-o", f"cache_dir={remembered}", "-W", "ignore:Module already imported"]
+    return pytest.main([str(bench), *alone, *quiet, *arguments], [_Invocation(arguments)])

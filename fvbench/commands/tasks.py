@@ -58,22 +58,24 @@ def _show_prompts(task: "Task", args: argparse.Namespace) -> None:
     from fvbench.method.items import in_setting, partition, prompted
     from fvbench.method.placements import third
     from fvbench.method.presentations import PRESENTATIONS, Presentation
+    from fvbench.method.scoring import Scorer, answer_key
     from fvbench.prompts import Tokenizer
     from fvbench.suite import load_suite
 
     suite, checkpoint = load_suite(None, {"profile": args.profile}), resolve(args.prompts)
     tokenizer = Tokenizer.load(checkpoint, args.trust_remote_code)
     items, shots = partition(task, suite.sizes), suite.sizes.shots
+    scorer = Scorer(tokenizer, task.answers, answer_key(tokenizer, task.answers, items.test))
     depth = checkpoint.shape()[0]
     block = third(depth) if depth else "round(L/3)"
     for setting in suite.settings:
         trials = in_setting(setting, items.test[:1], items.extraction, shots, suite.seed)
         role = f"the vector is added there, after block {block}"
-        _show(f"setting {setting}", Presentation().prompts(trials, tokenizer)[0], tokenizer, role)
+        _show(f"setting {setting}", scorer.prompts(Presentation(), trials)[0], tokenizer, role)
     instruction = next(iter(task.instructions.get("short", ())), "")
     for shown in (each for each in PRESENTATIONS if instruction or not each.instructed):
         try:
-            prompt = shown.prompts(prompted(shown, items, suite, instruction)[:1], tokenizer)[0]
+            prompt = scorer.prompts(shown, prompted(shown, items, suite, instruction)[:1])[0]
             _show(f"presentation {shown.name}", prompt, tokenizer, "head outputs are read there")
         except LeftOut as reason:
             print(f"== presentation {shown.name}: {reason}\n")
@@ -86,4 +88,4 @@ def _show(title: str, prompt: "Prompt", tokenizer: "Tokenizer", role: str) -> No
     print(f"== {title}\n{tokenizer.decode(prompt.ids)}")
     print(f"tokens: {' '.join(map(token, prompt.ids))}")
     print(f"last position: {len(prompt.ids) - 1}, {token(prompt.ids[-1])}; {role}")
-    print(f"target: {token(prompt.target)}\n")
+    print(f"target: {' '.join(map(token, prompt.opening))}\n")

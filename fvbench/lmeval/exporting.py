@@ -13,6 +13,7 @@ from fvbench.errors import FvbenchError
 from fvbench.files import write_atomically
 from fvbench.method.items import in_setting, prompted
 from fvbench.method.presentations import Demonstrations, Presentation, Trial
+from fvbench.method.scoring import Scorer, answer_key
 from fvbench.prompts import Prompt, Tokenizer
 from fvbench.study.design import Design
 
@@ -27,16 +28,18 @@ class Exported(NamedTuple):
     name: str
     items: int
     differing: int
-    """Items that lm-eval will cut into other tokens than fvbench does, if a tokenizer is given."""
+    """Items that lm-eval cannot score as fvbench scores first tokens, if a tokenizer is given."""
 
 
 def export_tasks(design: Design, folder: Path, tokenizer: Tokenizer | None) -> list[Exported]:
     """A YAML and a JSON file for each task and setting, and for true demonstrations."""
     exported = []
     for prefix, task in _prefixes(design).items():
+        answers, test = design.tasks[task].answers, design.items[task].test
+        scorer = Scorer(tokenizer, answers, answer_key(tokenizer, answers, test)) if tokenizer else None
         for kind, trials in _trials(design, task).items():
             name = f"{prefix}_{kind.replace('-', '_')}"
-            documents, differing = _documents(trials, tokenizer)
+            documents, differing = _documents(trials, scorer)
             rows = [document._asdict() for document in documents]
             data = (folder / f"{name}.json").absolute()
             write_atomically(data, json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
@@ -63,20 +66,23 @@ def _trials(design: Design, task: str) -> dict[str, list[Trial]]:
     return {**{s: in_setting(s, *drawn) for s in suite.settings}, "demo": demo}
 
 
-def _documents(trials: Sequence[Trial], tokenizer: Tokenizer | None) -> tuple[list[Document], int]:
+def _documents(trials: Sequence[Trial], scorer: Scorer | None) -> tuple[list[Document], int]:
     plain = Presentation()
-    given = cast(Tokenizer, tokenizer)  # the plain layout never looks at it
-    whole = [Document(plain.render(t, given), f" {t.query.output}") for t in trials]
-    if tokenizer is None:
+    unused = cast(Tokenizer, None)  # the plain layout never looks at a tokenizer
+    whole = [Document(plain.render(t, unused), f" {t.query.output}") for t in trials]
+    if scorer is None:
         return whole, 0
-    prompts = plain.prompts(trials, tokenizer)
-    fitted = [_fitted(*pair, tokenizer) for pair in zip(whole, prompts, strict=True)]
-    agreeing = sum(_agrees(*pair, tokenizer) for pair in zip(fitted, prompts, strict=True))
+    prompts = scorer.prompts(plain, trials)
+    fitted = [_fitted(*pair, scorer.tokenizer) for pair in zip(whole, prompts, strict=True)]
+    agreeing = sum(
+        _agrees(document, prompt, scorer.tokenizer) and len(scorer.alternatives(trial)) == 1
+        for document, prompt, trial in zip(fitted, prompts, trials, strict=True)
+    )
     return fitted, len(fitted) - agreeing
 
 
 def _fitted(document: Document, prompt: Prompt, tokenizer: Tokenizer) -> Document:
-    """With the BOS written out unless the tokenizer adds it, and the answer cut to one token."""
+    """With the BOS written out unless the tokenizer adds it, and the answer cut to its opening."""
     text = document.prompt
     if _as_lm_eval(text, tokenizer)[: len(tokenizer.bos)] != tokenizer.bos:
         text = f"{tokenizer.bos_token}{text}"
@@ -89,11 +95,13 @@ def _fitted(document: Document, prompt: Prompt, tokenizer: Tokenizer) -> Documen
 
 def _agrees(document: Document, prompt: Prompt, tokenizer: Tokenizer) -> bool:
     context, whole = (_as_lm_eval(text, tokenizer) for text in (document.prompt, "".join(document)))
-    return (context, whole) == (prompt.ids, _scored(prompt))
+    return (context, whole) == (prompt.ids, _scored(prompt)) and prompt.telling <= len(
+        prompt.answer
+    )
 
 
 def _scored(prompt: Prompt) -> list[int]:
-    return [*prompt.ids, prompt.target]
+    return [*prompt.ids, *prompt.opening]
 
 
 def _as_lm_eval(text: str, tokenizer: Tokenizer) -> list[int]:

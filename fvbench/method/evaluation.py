@@ -1,17 +1,18 @@
 """Outcomes on the test items: all variants of a task in one pass per setting."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fvbench.method.items import Items, in_setting
-from fvbench.method.placements import Recipe, Steerer, Vector
-from fvbench.method.presentations import Presentation
+from fvbench.method.placements import Recipe, Steerer
+from fvbench.method.presentations import Trial
+from fvbench.method.scoring import Scorer
+from fvbench.method.steering import Edit, Steered, steered
 from fvbench.method.tuning import Choice, tune
-from fvbench.prompts import Prompt, Tokenizer
 from fvbench.results.records import Measurement
 from fvbench.store import Stored
 from fvbench.suite import LayerRule, Setting, Suite
@@ -27,12 +28,6 @@ class Measured(Stored):
     """What the `third` rule adds."""
 
 
-class _Outcome(NamedTuple):
-    first: str
-    whole: str | None
-    norm_ratio: float
-
-
 def bits(outcomes: Iterable[object]) -> str:
     return "".join("1" if outcome else "0" for outcome in outcomes)
 
@@ -40,7 +35,7 @@ def bits(outcomes: Iterable[object]) -> str:
 @dataclass(frozen=True)
 class Evaluation:
     engine: "Engine"
-    tokenizer: Tokenizer
+    scorer: Scorer
     items: Items
     suite: Suite
 
@@ -54,13 +49,17 @@ class Evaluation:
                 for s in steerers
                 for rule in self._rules(s)
             ]
-            edits = [steerer.edit(choice.placement) for steerer, _, choice in plan]
-            clean, *outcomes = self._outcomes(setting, [{}, *edits])
-            for (steerer, rule, choice), outcome in zip(plan, outcomes, strict=True):
-                rows[steerer].append(_row(setting, rule, steerer.recipe, choice, outcome, clean))
+            edits = [Edit({}), *(steerer.edit(choice.placement) for steerer, _, choice in plan)]
+            found = steered(self.engine, self.scorer, self._trials(setting, self.items.test), edits)
+            for column, (steerer, rule, choice) in enumerate(plan, start=1):
+                rows[steerer].append(_row(setting, rule, steerer, choice, found, column))
         return [
-            Measured(measurements=found, vector=next(iter(s.edit(s.at_third()).values())))
-            for s, found in rows.items()
+            Measured(
+                measurements=measurements,
+                vector=next(iter(steerer.edit(steerer.at_third()).vectors.values())),
+                device=self.engine.device_name(),
+            )
+            for steerer, measurements in rows.items()
         ]
 
     def _rules(self, steerer: Steerer) -> list[LayerRule]:
@@ -72,8 +71,8 @@ class Evaluation:
 
         @cache
         def swept(setting: Setting) -> dict[Steerer, Choice]:
-            prompts = self._prompts(setting, self.items.tuning)
-            return dict(zip(tuning, tune(self.engine, tuning, prompts), strict=True))
+            trials = self._trials(setting, self.items.tuning)
+            return dict(zip(tuning, tune(self.engine, self.scorer, tuning, trials), strict=True))
 
         return {
             setting: swept(setting)
@@ -82,58 +81,32 @@ class Evaluation:
             for setting in self.suite.settings
         }
 
-    def _prompts(self, setting: Setting, queries: Sequence[Pair]) -> list[Prompt]:
+    def _trials(self, setting: Setting, queries: Sequence[Pair]) -> list[Trial]:
         shots, seed = self.suite.sizes.shots, self.suite.seed
-        trials = in_setting(setting, queries, self.items.extraction, shots, seed)
-        return Presentation().prompts(trials, self.tokenizer)
-
-    def _outcomes(self, setting: Setting, edits: Sequence[Mapping[int, Vector]]) -> list[_Outcome]:
-        prompts = self._prompts(setting, self.items.test)
-        whole = setting in self.suite.sizes.whole_answer_settings
-        fed = [prompt.answer if whole else [] for prompt in prompts]
-        # Tuning often lands on an edit that another variant or layer rule makes too.
-        keys = [tuple((layer, v.tobytes()) for layer, v in edit.items()) for edit in edits]
-        distinct = dict(zip(keys, edits, strict=True))
-        place = {key: index for index, key in enumerate(distinct)}
-        picked, *_, norms = self.engine.greedy([p.ids for p in prompts], [*distinct.values()], fed)
-        residual = norms.mean(0).numpy()
-        outcomes = []
-        for key, edit in zip(keys, edits, strict=True):
-            runs = [(p, tokens[place[key]]) for p, tokens in zip(prompts, picked, strict=True)]
-            first = bits(tokens[0] == prompt.target for prompt, tokens in runs)
-            complete = bits(self._is_whole(*run) for run in runs) if whole else None
-            added = np.linalg.norm(sum(edit.values()))
-            ratio = float(added / residual[list(edit)].mean()) if edit else 0.0
-            outcomes.append(_Outcome(first, complete, ratio))
-        return outcomes
-
-    def _is_whole(self, prompt: Prompt, generated: list[int]) -> bool:
-        """Generation gives the answer's tokens, and does not go on into a longer word."""
-        if generated[:-1] != prompt.answer:
-            return False
-        answer = self.tokenizer.decode(prompt.answer)
-        return not self.tokenizer.decode(generated)[len(answer) :][:1].isalnum()
+        return in_setting(setting, queries, self.items.extraction, shots, seed)
 
 
 def _row(
-    setting: Setting,
-    rule: LayerRule,
-    recipe: Recipe,
-    choice: Choice,
-    own: _Outcome,
-    clean: _Outcome,
+    setting: Setting, rule: LayerRule, steerer: Steerer, choice: Choice, found: Steered, column: int
 ) -> Measurement:
+    """Column 0 of `found` is the unsteered model's."""
+    placement = choice.placement
+    added = steerer.edit(placement).vectors
     return Measurement(
         setting=setting,
         layer_rule=rule,
-        length=recipe.length,
-        layers=list(dict.fromkeys(choice.placement.layers)),
-        head_count=choice.placement.head_count,
-        scale=choice.placement.scale,
-        norm_ratio=own.norm_ratio,
-        steered=own.first,
-        unsteered=clean.first,
-        whole_steered=own.whole,
-        whole_unsteered=clean.whole,
+        length=steerer.recipe.length,
+        donor=steerer.recipe.donor,
+        layers=list(dict.fromkeys(placement.layers)),
+        head_count=placement.head_count,
+        scale=placement.scale,
+        every_token=placement.every_token,
+        norm_ratio=float(
+            np.linalg.norm(sum(added.values())) / found.residual_norms[[*added]].mean()
+        ),
+        steered=bits(found.first[:, column]),
+        unsteered=bits(found.first[:, 0]),
+        whole_steered=bits(found.whole[:, column]),
+        whole_unsteered=bits(found.whole[:, 0]),
         sweep=choice.sweep,
     )

@@ -26,24 +26,24 @@ class Effects(Stored):
 
 
 def first_effects(engine: "Engine", twins: Sequence[Prompt], means: Means, exact: bool) -> Effects:
-    prompts, targets = [twin.ids for twin in twins], [twin.target for twin in twins]
+    prompts, targets = [twin.ids for twin in twins], [twin.opening for twin in twins]
     exact = exact or not engine.forks(prompts)
     search = engine.indirect_effects if exact else engine.estimated_effects
     values = search(prompts, targets, means.values).numpy()
     if not values.any():
         raise engine.anatomy.refusal("no head has any effect on the answers")
-    return Effects(values=values, exact=exact)
+    return Effects(values=values, exact=exact, device=engine.device_name())
 
 
 def patched_effects(
     engine: "Engine", twins: Sequence[Prompt], means: Means, effects: Effects, heads: Sequence[Head]
 ) -> Effects:
-    prompts, targets = [twin.ids for twin in twins], [twin.target for twin in twins]
+    prompts, targets = [twin.ids for twin in twins], [twin.opening for twin in twins]
     values = effects.values.copy()
     exact = engine.effects_of(prompts, targets, means.values, heads).numpy()
     layers, numbers = np.array(heads).T
     values[:, layers, numbers] = exact
-    return Effects(values=values, exact=False)
+    return Effects(values=values, exact=False, device=engine.device_name())
 
 
 def suite_map(by_task: Sequence[Sequence[Effects]], prompts: slice = slice(None)) -> EffectMap:

@@ -53,9 +53,12 @@ def mean_outputs(tracer: Tracer, prompts: Sequence[Prompt], sizes: Sizes) -> Mea
     outputs: dict[int, NDArray[np.float32]] = {}
     tried = 0
     while batch := prompts[tried : tried + sizes.mean_prompts - len(outputs)]:
-        for index, (heads, token) in enumerate(tracer.trace([p.ids for p in batch]), start=tried):
-            if token == prompts[index].target:
-                outputs[index] = heads
+        fed = [p.ids + p.answer[:step] for p in batch for step in range(len(p.opening))]
+        traced = iter(tracer.trace(fed))
+        for index, prompt in enumerate(batch, start=tried):
+            steps = [next(traced) for _ in prompt.opening]
+            if [token for _, token in steps] == prompt.opening:
+                outputs[index] = steps[0][0]
         tried += len(batch)
     if len(outputs) < min(sizes.min_successes, sizes.mean_prompts):
         raise LeftOut(

@@ -7,17 +7,15 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fvbench.method.means import Means
+from fvbench.method.steering import Edit, Vector
 from fvbench.method.variants import Variant
 from fvbench.results.records import Head
 from fvbench.suite import Sizes
 
 if TYPE_CHECKING:
     from fvbench.engine.engine import Engine
-
-Vector = NDArray[np.float32]
 
 
 class Ingredient(NamedTuple):
@@ -34,6 +32,8 @@ class Recipe:
     ingredients: tuple[Ingredient, ...]
     seed: int
     length: str
+    donor: str = ""
+    """The other task whose means stand in for this one's."""
 
 
 class Placement(NamedTuple):
@@ -41,6 +41,7 @@ class Placement(NamedTuple):
     """One for each vector; none when every head is added at its own layer."""
     head_count: int
     scale: float
+    every_token: bool = True
 
 
 def third(layers: int) -> int:
@@ -63,16 +64,10 @@ class Steerer:
     def at_third(self) -> Placement:
         return self._plain((third(self._engine.layers),) * len(self.recipe.ingredients))
 
-    def candidates(self) -> list[Placement]:
-        """What the `tuned` rule chooses from."""
+    def sweep(self) -> list[Placement]:
+        """The layers, and for two vectors the pairs of layers, that the `tuned` rule tries."""
         depth, parts = self._engine.layers, self.recipe.variant.parts
         layers = swept_layers(depth, self._sizes.layer_step)
-        if self.recipe.variant.tuned:
-            places = [(layer,) * len(parts) for layer in layers if 1 <= 4 * layer / depth <= 3]
-            counts = sorted({min(count, self._most_heads) for count in self._sizes.tuned_heads})
-            own_layers = [] if self.recipe.variant.reshape else [()]  # reshaping needs one vector
-            grid = itertools.product(counts, self._sizes.tuned_scales, [*places, *own_layers])
-            return [Placement(place, count, scale) for count, scale, place in grid]
         places = [(layer,) * len(parts) for layer in layers]
         if len(parts) == 2:
             middle = [layer for layer in layers if 1 <= 4 * layer / depth <= 2]
@@ -80,15 +75,28 @@ class Steerer:
             places += pairs(middle, 2)
         return [self._plain(place) for place in places]
 
-    def edit(self, placement: Placement) -> dict[int, Vector]:
+    def grid(self) -> list[Placement]:
+        """What a tuned variant tries besides the sweep."""
+        depth, variant = self._engine.layers, self.recipe.variant
+        if not variant.tuned:
+            return []
+        layers = swept_layers(depth, self._sizes.layer_step)
+        places = [(layer,) * len(variant.parts) for layer in layers if 1 <= 4 * layer / depth <= 3]
+        places += [] if variant.reshape else [()]  # reshaping needs one vector
+        counts = sorted({min(count, self._most_heads) for count in self._sizes.tuned_heads})
+        reaches = sorted({variant.every_token, False}, reverse=True)
+        grid = itertools.product(counts, self._sizes.tuned_scales, places, reaches)
+        return [Placement(place, count, scale, every) for count, scale, place, every in grid]
+
+    def edit(self, placement: Placement) -> Edit:
         if placement.layers:
             added = list(zip(placement.layers, self.vectors(placement.head_count), strict=True))
         else:
             added = [item for part in self._contributions(placement.head_count) for item in part]
-        edit: dict[int, Vector] = {}
+        vectors: dict[int, Vector] = {}
         for layer, vector in added:
-            edit[layer] = edit.get(layer, 0) + np.float32(placement.scale) * vector
-        return edit
+            vectors[layer] = vectors.get(layer, 0) + np.float32(placement.scale) * vector
+        return Edit(vectors, placement.every_token)
 
     def vectors(self, head_count: int) -> list[Vector]:
         vectors = [_total([v for _, v in part]) for part in self._contributions(head_count)]
@@ -102,8 +110,8 @@ class Steerer:
         return vectors
 
     def _plain(self, layers: tuple[int, ...]) -> Placement:
-        count = min(self._sizes.heads, self._most_heads)
-        return Placement(layers, count, self.recipe.variant.scale)
+        count, variant = min(self._sizes.heads, self._most_heads), self.recipe.variant
+        return Placement(layers, count, variant.scale, variant.every_token)
 
     def _project(self, head_count: int) -> list[list[tuple[int, Vector]]]:
         parts = [

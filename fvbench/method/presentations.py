@@ -1,11 +1,9 @@
 """Ways of telling a model a task."""
 
-import inspect
 import random
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
-from fvbench.hashing import digest
 from fvbench.prompts import Prompt, Tokenizer
 from fvbench.tasks.task import LENGTHS, Pair
 
@@ -48,12 +46,6 @@ class Presentation:
     @property
     def lengths(self) -> list[str]:
         return list(LENGTHS) if self.instructed else [""]
-
-    def fingerprint(self) -> str:
-        """Changes with the files that define a user's presentation, so that nothing goes stale."""
-        modules = [inspect.getmodule(kind) for kind in type(self).__mro__[:-1]]
-        foreign = [m for m in modules if m and m.__name__ != __name__]
-        return digest(self.name, repr(vars(self)), [inspect.getsource(m) for m in foreign])
 
 
 class Demonstrations(Presentation):

@@ -11,6 +11,7 @@ from fvbench.filters.base import Filter
 from fvbench.hashing import seeded
 from fvbench.method.items import draw
 from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.scoring import Outcome, Scorer, written_along
 from fvbench.method.selection import Cell, Table, exact_best, successive_halving
 from fvbench.prompts import Tokenizer, stands_in
 from fvbench.store import Stored
@@ -24,9 +25,15 @@ _SPARE_SHARE = 0.05
 
 class Successes(Stored):
     trials: list[Trial]
+    """Each with the answer that the model gave."""
     accuracy: float
     instructions: dict[str, float]
     """The best instructions with their accuracies, best first."""
+    right: int
+    tried: int
+    """Prompts or, where all instructions must get them right, items."""
+    shortfall: str = ""
+    """Why these do not suffice, if they do not."""
     means: np.ndarray = np.empty(0, np.float32)
     """Of the first `mean_prompts` trials, if the filter's own pass gave them."""
 
@@ -34,21 +41,36 @@ class Successes(Stored):
 class Judge:
     """Says which trials the model gets right, asking the filter about each only once."""
 
-    def __init__(self, presentation: Presentation, tokenizer: Tokenizer, backend: Filter) -> None:
-        self.presentation, self.tokenizer, self._backend = presentation, tokenizer, backend
-        self._known: dict[Trial, bool] = {}
+    def __init__(self, presentation: Presentation, scorer: Scorer, backend: Filter) -> None:
+        self.presentation, self._scorer, self._backend = presentation, scorer, backend
+        self._answered: dict[Trial, Trial | None] = {}
 
     def __call__(self, trials: Sequence[Trial]) -> list[bool]:
-        new = [trial for trial in dict.fromkeys(trials) if trial not in self._known]
-        self._known |= dict.fromkeys(new, False)
-        fair = [trial for trial in new if not stands_in(trial.query.output, trial.instruction)]
-        for start in range(0, len(fair), _TRIALS_AT_ONCE):
-            chunk = fair[start : start + _TRIALS_AT_ONCE]
-            prompts = self.presentation.prompts(chunk, self.tokenizer)
-            picked = self._backend.greedy([prompt.ids for prompt in prompts])
-            for trial, prompt, token in zip(chunk, prompts, picked, strict=True):
-                self._known[trial] = token == prompt.target
-        return [self._known[trial] for trial in trials]
+        """By the first token, as the papers filter."""
+        new = [trial for trial in dict.fromkeys(trials) if trial not in self._answered]
+        for trial, outcomes in zip(new, self._outcomes(new, whole=False), strict=True):
+            self._answered[trial] = next((t for t, right in outcomes.items() if right.first), None)
+        return [self._answered[trial] is not None for trial in trials]
+
+    def answered(self, trial: Trial) -> Trial:
+        """A trial that was judged right, with the answer that the model gave."""
+        return self._answered[trial] or trial
+
+    def outcomes(self, trials: Sequence[Trial]) -> list[Outcome]:
+        """By the first token and by the whole answer."""
+        every = [each.values() for each in self._outcomes(trials, whole=True)]
+        return [Outcome(any(o.first for o in one), any(o.whole for o in one)) for one in every]
+
+    def _outcomes(self, trials: Sequence[Trial], whole: bool) -> Iterator[dict[Trial, Outcome]]:
+        """For each trial, by right answer. One that the instruction gives away does not count."""
+        for start in range(0, len(trials), _TRIALS_AT_ONCE):
+            chunk = map(self._scorer.alternatives, trials[start : start + _TRIALS_AT_ONCE])
+            fair = [
+                [t for t in each if not stands_in(t.query.output, t.instruction)] for each in chunk
+            ]
+            prompts = self._scorer.prompts(self.presentation, list(itertools.chain(*fair)))
+            found = map(self._scorer.outcome, prompts, written_along(self._backend, prompts, whole))
+            yield from [{trial: next(found) for trial in each} for each in fair]
 
 
 def fitting(texts: Sequence[str], length: str, tokenizer: Tokenizer) -> list[str]:
@@ -90,17 +112,23 @@ def find_successes(
     accuracy = sum(outcomes) / len(outcomes)
     if sizes.selection == "exact" and texts and not judge.presentation.demonstrated:
         accuracy = sum(instructions.values()) / len(instructions)  # known on every item
+    right, shortfall = len(trials) // per_success, ""
     if accuracy <= chance:
-        raise LeftOut(
-            f"accuracy {accuracy:.3f} on training items is not above chance, {chance:.3f}"
-        )
-    if len(trials) < needed:
+        shortfall = f"accuracy {accuracy:.3f} on training items is not above chance, {chance:.3f}"
+    elif len(trials) < needed:
         what = "items that all instructions get right" if per_success > 1 else "successful prompts"
-        raise LeftOut(
-            f"{len(trials) // per_success} {what} in {len(outcomes)} prompts tried "
-            f"(accuracy {accuracy:.3f}); {sizes.min_successes} are needed"
+        shortfall = (
+            f"{right} {what} in {len(outcomes)} prompts tried (accuracy {accuracy:.3f}); "
+            f"{sizes.min_successes} are needed"
         )
-    return Successes(trials=trials, accuracy=accuracy, instructions=instructions)
+    return Successes(
+        trials=list(map(judge.answered, trials)),
+        accuracy=accuracy,
+        instructions=instructions,
+        right=right,
+        tried=math.ceil(len(outcomes) / per_success),
+        shortfall=shortfall,
+    )
 
 
 def _in_turn(shown: Sequence[str], queries: Sequence[Pair], together: bool) -> Iterator[Trial]:

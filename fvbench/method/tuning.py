@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fvbench.method.placements import Placement, Steerer
-from fvbench.prompts import Prompt
+from fvbench.method.presentations import Trial
+from fvbench.method.scoring import Scorer
+from fvbench.method.steering import steered
 from fvbench.results.records import SweepPoint
 
 if TYPE_CHECKING:
@@ -23,52 +25,71 @@ class Choice(NamedTuple):
     sweep: list[SweepPoint]
 
 
+class _Sums(NamedTuple):
+    """Over the items so far."""
+
+    whole: float = 0
+    probability: float = 0
+    first_probability: float = 0
+    first: float = 0
+
+
 class _Tally:
-    """One variant's placements, with their right answers and summed probabilities so far."""
+    """One variant's placements, and how each has done."""
 
     def __init__(self, steerer: Steerer) -> None:
-        self.steerer = steerer
-        self.scores = {placement: np.zeros(2) for placement in steerer.candidates()}
+        self.steerer, self._is_tuned = steerer, steerer.recipe.variant.tuned
+        self._sweep = steerer.sweep()
+        self.sums = dict.fromkeys([*self._sweep, *steerer.grid()], _Sums())
 
     def ranked(self) -> list[Placement]:
+        return sorted(self.sums, key=lambda place: self._merit(self.sums[place]), reverse=True)
+
+    def _merit(self, sums: _Sums) -> tuple[float, ...]:
         """In a large grid, many placements tie on a few items or win by one lucky answer."""
-        if self.steerer.recipe.variant.tuned:
-            return sorted(self.scores, key=lambda placement: -self.scores[placement].sum())
-        return sorted(self.scores, key=lambda placement: tuple(-self.scores[placement]))
+        return (sums.whole + sums.probability, sums.first_probability) if self._is_tuned else sums
 
     def keep_finalists(self) -> None:
-        """A plain layer sweep keeps every layer, because its curve is a result."""
-        if self.steerer.recipe.variant.tuned:
-            finalists = self.ranked()[: math.ceil(_FINALISTS * len(self.scores))]
-            self.scores = {placement: self.scores[placement] for placement in finalists}
+        """The layer sweep stays: its curve is a result, and the grid has to beat it."""
+        finalists = self.ranked()[: math.ceil(_FINALISTS * len(self.sums))]
+        self.sums = {placement: self.sums[placement] for placement in [*self._sweep, *finalists]}
 
     def choice(self, items: int) -> Choice:
         sweep = [
-            SweepPoint(layers=list(dict.fromkeys(placement.layers)), accuracy=right / items)
-            for placement, (right, _) in self.scores.items()
+            SweepPoint(
+                layers=list(dict.fromkeys(placement.layers)),
+                accuracy=self.sums[placement].first / items,
+                whole_accuracy=self.sums[placement].whole / items,
+            )
+            for placement in self._sweep
         ]
-        return Choice(self.ranked()[0], [] if self.steerer.recipe.variant.tuned else sweep)
+        return Choice(self.ranked()[0], [] if self._is_tuned else sweep)
 
 
-def tune(engine: "Engine", steerers: Sequence[Steerer], prompts: Sequence[Prompt]) -> list[Choice]:
+def tune(
+    engine: "Engine", scorer: Scorer, steerers: Sequence[Steerer], trials: Sequence[Trial]
+) -> list[Choice]:
     """Each variant's best placement.
 
-    A layer sweep goes by accuracy, and by the target's probability in a tie. A tuned variant goes
-    by the sum of the two.
+    A layer sweep goes by whole answers, and by their probability in a tie. A tuned variant goes by
+    the sum of the two.
     """
     tallies = [_Tally(steerer) for steerer in steerers]
-    first = math.ceil(_FIRST_ROUND * len(prompts))
-    _try(engine, tallies, prompts[:first])
+    first = math.ceil(_FIRST_ROUND * len(trials))
+    _try(engine, scorer, tallies, trials[:first])
     for tally in tallies:
         tally.keep_finalists()
-    _try(engine, tallies, prompts[first:])
-    return [tally.choice(len(prompts)) for tally in tallies]
+    _try(engine, scorer, tallies, trials[first:])
+    return [tally.choice(len(trials)) for tally in tallies]
 
 
-def _try(engine: "Engine", tallies: Sequence[_Tally], prompts: Sequence[Prompt]) -> None:
-    tried = [(tally, placement) for tally in tallies for placement in tally.scores]
-    edits = [tally.steerer.edit(placement) for tally, placement in tried]
-    scores = engine.steer([p.ids for p in prompts], [p.target for p in prompts], edits)
-    right, probability = (scores.rank == 0).sum(0).tolist(), scores.probability.sum(0).tolist()
-    for (tally, placement), *gained in zip(tried, right, probability, strict=True):
-        tally.scores[placement] += gained
+def _try(
+    engine: "Engine", scorer: Scorer, tallies: Sequence[_Tally], trials: Sequence[Trial]
+) -> None:
+    tried = [(tally, placement) for tally in tallies for placement in tally.sums]
+    if not (tried and trials):
+        return
+    found = steered(engine, scorer, trials, [tally.steerer.edit(place) for tally, place in tried])
+    gains = np.stack([getattr(found, name).sum(0) for name in _Sums._fields], 1)
+    for (tally, placement), gained in zip(tried, gains, strict=True):
+        tally.sums[placement] = _Sums(*(gained + tally.sums[placement]).tolist())

@@ -10,6 +10,7 @@ from fvbench.ids import shared_length
 from fvbench.method.equiprobable import equiprobable
 from fvbench.method.matching import Matches
 from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.scoring import Scorer
 from fvbench.prompts import Prompt, Tokenizer, stands_in
 from fvbench.store import Stored
 
@@ -48,19 +49,19 @@ def deal_stand_ins(
 
 def shuffled_twins(
     presentation: Presentation,
-    tokenizer: Tokenizer,
+    scorer: Scorer,
     successes: Sequence[Trial],
     count: int,
     rng: random.Random,
 ) -> Twins:
     chosen = itertools.islice(itertools.cycle(_unrevealing(successes)), count)
     trials = [presentation.uninformative(trial, rng) for trial in chosen]
-    return Twins(prompts=presentation.prompts(trials, tokenizer), stand_ins={})
+    return Twins(prompts=scorer.prompts(presentation, trials), stand_ins={})
 
 
 def instruction_twins(
     presentation: Presentation,
-    tokenizer: Tokenizer,
+    scorer: Scorer,
     successes: Sequence[Trial],
     kinds: Mapping[str, Sequence[StandIn]],
     rng: random.Random,
@@ -76,7 +77,7 @@ def instruction_twins(
             trial = next((t for t in usable if t.instruction == stand_in.instruction), usable[0])
             waiting.sort(key=lambda other: other.query == trial.query)
             twin = presentation.uninformative(trial, rng)
-            prompts.append(_replaced(presentation, tokenizer, twin, stand_in))
+            prompts.append(_replaced(presentation, scorer, twin, stand_in))
             texts.setdefault(stand_in.instruction, {}).setdefault(kind, []).append(stand_in.text)
     if len(prompts) < 2:
         raise LeftOut("every uninformative text holds the answers to its queries")
@@ -93,12 +94,12 @@ def _labels_reveal(trial: Trial) -> bool:
 
 
 def _replaced(
-    presentation: Presentation, tokenizer: Tokenizer, trial: Trial, stand_in: StandIn
+    presentation: Presentation, scorer: Scorer, trial: Trial, stand_in: StandIn
 ) -> Prompt:
     if not stand_in.tokens:
-        return presentation.prompts([trial._replace(instruction=stand_in.text)], tokenizer)[0]
+        return scorer.prompts(presentation, [trial._replace(instruction=stand_in.text)])[0]
     # Where two one-letter instructions make the prompts differ is where the tokens belong.
-    one, other = presentation.prompts([trial._replace(instruction=t) for t in "xy"], tokenizer)
+    one, other = scorer.prompts(presentation, [trial._replace(instruction=t) for t in "xy"])
     before = shared_length(one.ids, other.ids)
     after = shared_length(one.ids[::-1], other.ids[::-1])
-    return Prompt([*one.ids[:before], *stand_in.tokens, *one.ids[-after:]], one.answer)
+    return one._replace(ids=[*one.ids[:before], *stand_in.tokens, *one.ids[-after:]])

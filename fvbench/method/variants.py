@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -14,6 +14,7 @@ class Part:
     means: str
     which: Literal["top", "bottom", "least", "random"] = "top"
     task: Literal["own", "other"] = "own"
+    """With "other", the variant has rows for each of several unrelated tasks of the suite."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,13 @@ class Variant:
     control: bool = False
     """Not expected to steer, so the gate never fails it for doing badly."""
     tuned: bool = False
-    """Head count and scale are chosen along with the layer."""
+    """Head count, scale and where steering stops are chosen along with the layer."""
     scale: float = 1.0
     reshape: Literal["", "random-direction", "norm-of-first"] = ""
     transfer: Literal["", "to-base", "to-later"] = ""
     """Takes heads and means from each other model of the lineage."""
+    every_token: bool = True
+    """Steering goes on at each generated token, as in the paper. Else it stops after the prompt."""
 
     @property
     def presentations(self) -> set[str]:
@@ -58,6 +61,11 @@ _VARIANTS = (
     Variant("random-direction", (DEMO,), control=True, reshape="random-direction"),
     Variant("random-heads", (Part("demo", "demo", "random"),), control=True),
     Variant("wrong-task", (Part("demo", "demo", task="other"),), control=True),
+    Variant(
+        "instruction-random-direction", (INSTRUCTION,), control=True, reshape="random-direction"
+    ),
+    Variant("instruction-random-heads", (replace(INSTRUCTION, which="random"),), control=True),
+    Variant("instruction-wrong-task", (replace(INSTRUCTION, task="other"),), control=True),
     Variant("joint-rescaled", (DEMO, INSTRUCTION), control=True, reshape="norm-of-first"),
 )
 

@@ -33,9 +33,15 @@ def copyable_tasks(results: Results, model: str) -> list[str]:
     return sorted(task for task, share in shares.items() if share > COPY_THRESHOLD)
 
 
-def copy_notes(results: Results) -> list[str]:
+def warnings(results: Results) -> list[str]:
     tasks = sorted({task for model in results.models for task in copyable_tasks(results, model)})
-    return [f"{COPY_WARNING}: {listed(tasks)}."] if tasks else []
+    return ([f"{COPY_WARNING}: {listed(tasks)}."] if tasks else []) + leak_notes(results)
+
+
+def leak_notes(results: Results) -> list[str]:
+    shares = [f"{name} {task.leaked:.0%}" for name, task in results.tasks.items() if task.leaked]
+    note = f"Test items that training shows in another case, or reversed: {listed(shares)}."
+    return [note] if shares else []
 
 
 def data_line(results: Results) -> str:

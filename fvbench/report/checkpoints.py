@@ -124,7 +124,8 @@ def accuracy_along(chain: Sequence[Checkpoint]) -> Table:
     ]
     rows.append(["tasks averaged", *(str(max(line.values()).tasks) for line in lines.values())])
     headers = ["checkpoint", *(series.label for series in lines)]
-    title = f"Accuracy from {chain[0].label} to {chain[-1].label} ({chain[0].run.settings[0]})"
+    run = chain[0].run
+    title = f"Accuracy from {chain[0].label} to {chain[-1].label} ({run.settings[0]}, {run.metric})"
     found = [clash for clash in clashes(chain) if clash.variant in MAIN_VARIANTS]
     notes = clash_notes(found) or ([] if lines else ["No main variant was measured."])
     return Table(title, headers, rows if lines else [], notes=notes)

@@ -43,12 +43,15 @@ def _contents(runs: list[_Run]) -> Table:
             one.label,
             one.record.weights[:12] if one.record else MISSING,
             one.run.results.profile,
+            one.run.metric,
             one.run.results.created,
         ]
         for run in runs
         for one in run.values()
     ]
-    return Table("What is compared", ["checkpoint", "weights", "profile", "run"], rows, 4, _NOTES)
+    return Table(
+        "What is compared", ["checkpoint", "weights", "profile", "accuracy", "run"], rows, 5, _NOTES
+    )
 
 
 def _pairs(runs: list[_Run]) -> list[tuple[Checkpoint, Checkpoint]]:

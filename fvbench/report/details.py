@@ -10,6 +10,8 @@ from fvbench.report.tables import MISSING, Table, counted, listed, number, with_
 from fvbench.results.evidence import Side, prompted_accuracy
 from fvbench.results.records import Results
 
+_OUTCOMES = ("steered", "unsteered")
+
 
 def variants(index: Index, model: str, setting: str) -> Table:
     rows = []
@@ -18,24 +20,22 @@ def variants(index: Index, model: str, setting: str) -> Table:
         # The transfer matrix has these, and a long lineage would bury the other rows under them.
         if series.variant == "transfer-across":
             continue
-        side = index.rows(model, series)
-        found, prompted = score(side), prompted_accuracy(side)
-        whole = [_mean(side, "whole_steered"), _mean(side, "whole_unsteered")]
+        whole, first = (index.rows(model, series, by_whole) for by_whole in (True, False))
+        found, prompted = score(whole if index.whole else first), prompted_accuracy(first)
         tuned = index.rows(model, series._replace(rule="tuned"))
         rows.append(
             [
                 series.label + " (control)" * (series.variant in index.controls),
                 str(found.tasks),
-                number(found.accuracy.value),
-                number(found.unsteered),
+                *(_mean(side, which) for side in (whole, first) for which in _OUTCOMES),
                 with_interval(found.delta),
-                *whole,
+                _mean(tuned) if tuned.keys() == first.keys() else MISSING,
                 number(prompted.value if prompted else None),
-                _mean(tuned) if tuned.keys() == side.keys() else MISSING,
             ]
         )
-    headers = ["variant", "tasks", "first token", "unsteered", "delta [95% interval]"]
-    headers += ["whole answer", "whole, unsteered", "on prompted items", "at the tuned layer"]
+    headers = ["variant", "tasks", "whole answer", "whole, unsteered"]
+    headers += ["first token", "first, unsteered", f"{index.metric} delta [95% interval]"]
+    headers += [f"{index.metric}, tuned layer", "on prompted items"]
     return Table(f"Variants, {setting}", headers, rows)
 
 
@@ -52,21 +52,21 @@ def tasks(index: Index, model: str) -> Table:
             [
                 task,
                 flag + number(copyable),
+                number(record.chance.get(task) if record else None),
                 _mean(next(filter(None, alone), {}), "unsteered"),
-                number(index.ten_shot(model, [task])),
+                number(index.few_shot(model, [task])),
                 *map(_mean, alone),
             ]
         )
-    headers = ["task", "copying", "unsteered", "10-shot", *(series.label for series in sides)]
-    note = "Copying: the accuracy of repeating the input's first token; ⚠ marks more than a half."
-    return Table(f"Tasks, {index.settings[0]}", headers, rows, notes=[note])
+    headers = ["task", "copying", "first-token chance", "unsteered", index.few_shot_label]
+    headers += [series.label for series in sides]
+    note = "Copying: the first-token accuracy of repeating the input; ⚠ marks more than a half."
+    return Table(f"Tasks, {index.settings[0]} {index.metric} accuracy", headers, rows, notes=[note])
 
 
 def _mean(side: Side, outcomes: str = "steered") -> str:
     """A cell without an interval, which is many times quicker to compute than a score."""
-    return number(
-        mean_of([getattr(row, outcomes) for row in task.values()] for task in side.values())
-    )
+    return number(mean_of([getattr(row, outcomes) for row in task] for task in side.values()))
 
 
 def head_overlaps(index: Index) -> Table:
@@ -78,7 +78,7 @@ def head_overlaps(index: Index) -> Table:
         cosines = {frozenset(one.presentations): one.cosines for one in record.overlaps}
         mapped = [name for name in index.presentations(model) if name in record.head_maps]
         for pair in combinations(mapped, 2):
-            first, second = maps = [record.head_maps[name] for name in pair]
+            first, second = maps = record.side_by_side(pair)
             halves = [MISSING if m.split_half_shared is None else m.split_half_shared for m in maps]
             alike = cosines.get(frozenset(pair))
             rows.append(
@@ -106,7 +106,7 @@ def cross_steering(index: Index, model: str) -> Table:
     }
     headers = ["heads ↓ means →", *names]
     return _matrix(
-        f"Cross-steering in {model}", headers, dict(zip(names, names, strict=True)), cells
+        index, f"Cross-steering in {model}", headers, dict(zip(names, names, strict=True)), cells
     )
 
 
@@ -122,11 +122,15 @@ def transfer(index: Index, lineage: list[str]) -> Table:
     labels = {model: f"{place}. {model}" for place, model in enumerate(lineage, 1)}
     headers = ["source ↓ target →", *(str(place) for place, _ in enumerate(lineage, 1))]
     title = f"Transfer of instruction FVs in the lineage of {lineage[0]} ({index.settings[0]})"
-    return _matrix(title, headers, labels, cells)
+    return _matrix(index, title, headers, labels, cells)
 
 
 def _matrix(
-    title: str, headers: list[str], labels: dict[str, str], cells: dict[tuple[str, str], Side]
+    index: Index,
+    title: str,
+    headers: list[str],
+    labels: dict[str, str],
+    cells: dict[tuple[str, str], Side],
 ) -> Table:
     """A square of accuracies on the same tasks. Without rows if it would be only a diagonal."""
     kept, names = shared_tasks(cells)
@@ -139,7 +143,10 @@ def _matrix(
     ]
     count = counted(len(names), "task")
     return Table(
-        title, headers, rows, notes=[f"Mean accuracy on the {count} that all cells share."]
+        title,
+        headers,
+        rows,
+        notes=[f"Mean {index.metric} accuracy on the {count} that all cells share."],
     )
 
 
@@ -163,7 +170,13 @@ def provenance(results: Results) -> list[Table]:
         for model in results.models.values()
     ]
     data = [
-        [task.name, task.origin, task.fingerprint, str(len(task.items)), number(task.chance)]
+        [
+            task.name,
+            task.origin,
+            task.fingerprint,
+            str(len(task.items)),
+            *map(number, (task.chance, task.leaked)),
+        ]
         for _, task in sorted(results.tasks.items())
     ]
     headers = ["model", "weights", "dtype", "device", "filter", "executor", "head search"]
@@ -174,7 +187,12 @@ def provenance(results: Results) -> list[Table]:
     }
     return [
         Table("Models", [*headers, "layers × heads"], models, 7),
-        Table("Task data", ["task", "origin", "fingerprint", "test items", "chance"], data, 3),
+        Table(
+            "Task data",
+            ["task", "origin", "fingerprint", "test items", "chance", "leaked"],
+            data,
+            3,
+        ),
         *(
             Table(
                 title, ["name", "value"], [[name, str(value)] for name, value in named.items()], 2

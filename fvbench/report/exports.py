@@ -17,12 +17,15 @@ def results_csv(results: Results) -> str:
     """One row per measurement. Equal measurements give equal bytes, on any machine."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*COLUMNS, "data_origin", "data_fingerprint", "corpus"])
+    writer.writerow([*COLUMNS, "data_origin", "data_fingerprint", "corpus", "leaked_share"])
     for case in sorted(results.cases, key=lambda case: (case.model, case.task, case.variant)):
         task = results.tasks.get(case.task)
         data = (task.origin, task.fingerprint) if task else ("", "")
+        leaked = None if task is None or task.leaked is None else round(task.leaked, 4)
         for row in sorted(case.measurements, key=lambda row: row.key):
-            writer.writerow(map(_inert, [*figures(case, row).values(), *data, results.corpus]))
+            writer.writerow(
+                map(_inert, [*figures(case, row).values(), *data, results.corpus, leaked])
+            )
     return text.getvalue()
 
 
@@ -33,7 +36,8 @@ def _inert(cell: object) -> object:
 
 def benchmark_json(index: Index) -> str:
     """For `customBiggerIsBetter`. It alerts on ratios, so these are accuracies, never deltas."""
-    entries = []
+    # The action holds each name against its history, which must not go by another metric.
+    entries, metric = [], " / whole answers" if index.whole else ""
     for model in index.models:
         for series in index.all_series(model):
             # A control that does worse is no regression.
@@ -44,7 +48,7 @@ def benchmark_json(index: Index) -> str:
             assert mean
             entries.append(
                 {
-                    "name": f"{model} / {series.label} / {series.setting}",
+                    "name": f"{model} / {series.label} / {series.setting}{metric}",
                     "unit": "accuracy",
                     "value": round(mean.value, 4),
                     "range": f"± {(mean.high - mean.low) / 2:.4f}",

@@ -1,10 +1,10 @@
-"""Models ranked on the tasks that they share."""
+"""Models ranked on the tasks that they share, with every variant that was asked for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fvbench.report.caveats import copy_notes, data_line
-from fvbench.report.scores import MAIN_VARIANTS, Index, Score, Series, score, shared_tasks
+from fvbench.report.caveats import data_line, warnings
+from fvbench.report.scores import MAIN_VARIANTS, Index, Series, score, shared_tasks
 from fvbench.report.tables import (
     MISSING,
     Table,
@@ -14,33 +14,43 @@ from fvbench.report.tables import (
     markdown,
     markdown_text,
     number,
-    signed,
+    with_interval,
 )
+from fvbench.results.evidence import Side, gain
 
-LEGEND = (
-    "Mean first-token accuracy on test items and, in parentheses, the gain over unsteered on the "
-    "same items. Each column averages the tasks that all of its models share: compare down a "
-    "column, and across columns only where they leave out the same tasks."
-)
+_COLUMNS = len(MAIN_VARIANTS)
 
 
 class _Column(NamedTuple):
     series: Series
+    label: str
     tasks: list[str]
-    scores: dict[str, Score]
+    sides: dict[str, Side]
+    """By model, on those tasks."""
 
     def cell(self, model: str) -> str:
-        found = self.scores.get(model)
-        return f"{number(found.accuracy.value)} ({signed(found.delta.value)})" if found else MISSING
+        if model not in self.sides:
+            return MISSING
+        found = score(self.sides[model])
+        return f"{number(found.accuracy.value)} ({with_interval(found.delta)})"
+
+
+def legend(index: Index) -> str:
+    return (
+        f"Mean {index.metric} accuracy on test items and, in parentheses, the gain over unsteered "
+        "on the same items with its 95% interval. Each column averages the tasks that all of its "
+        "models share: compare down a column, and across columns only where they leave out the "
+        "same tasks."
+    )
 
 
 def leaderboard(index: Index) -> list[Table]:
-    """One table for each setting."""
-    return [_table(index, setting) for setting in index.settings]
+    """For each setting: the ranking, the same by first tokens, and the further variants."""
+    return [table for setting in index.settings for table in _tables(index, setting)]
 
 
 def leaderboard_notes(index: Index) -> list[str]:
-    return [LEGEND, data_line(index.results), *copy_notes(index.results)]
+    return [legend(index), data_line(index.results), *warnings(index.results)]
 
 
 def leaderboard_markdown(index: Index) -> str:
@@ -55,58 +65,121 @@ def leaderboard_latex(index: Index) -> str:
     return "\n".join(map(latex, [notes, *leaderboard(index)]))
 
 
-def _table(index: Index, setting: str) -> Table:
-    title = setting.capitalize()
-    columns = _columns(index, setting)
-    if not columns:
-        return Table(title, [], [], notes=["Nothing that can be ranked was measured."])
-    ranking = max(columns, key=lambda column: (len(column.scores), len(column.tasks)))
-    # Rounded, so that the order of a sum never breaks a tie.
-    values = {model: round(found.accuracy.value, 9) for model, found in ranking.scores.items()}
-    rows = []
-    for model in sorted(index.models, key=lambda model: (-values.get(model, -1), model)):
-        rank = unsteered = ten_shot = MISSING
-        if model in values:
-            rank = str(1 + sum(value > values[model] for value in values.values()))
-            unsteered = number(ranking.scores[model].unsteered)
-            ten_shot = number(index.ten_shot(model, ranking.tasks))
-        rows.append([rank, model, unsteered, ten_shot, *(one.cell(model) for one in columns)])
-    counts = [str(len(column.tasks)) for column in (ranking, ranking, *columns)]
-    headers = ["rank", "model", "unsteered", "10-shot", *(one.series.label for one in columns)]
-    basis = (
-        f"Ranked by {ranking.series.label} on {counted(len(ranking.tasks), 'shared task')}, "
-        "which are also the tasks of the unsteered and 10-shot columns."
-    )
-    notes = [basis, *_left_out(index, columns)]
-    return Table(title, headers, [*rows, ["", "tasks averaged", *counts]], 2, notes)
+def _tables(index: Index, setting: str) -> list[Table]:
+    title, every = setting.capitalize(), _series(index, setting)
+    columns = [_column(index, series, index.whole) for series in every]
+    if not any(column.sides for column in columns):
+        return [Table(title, [], [], notes=["Nothing that can be ranked was measured."])]
+    place = min(range(len(every)), key=lambda at: _unfitness(index, columns[at]))
+    ranks = _ranks(index, columns[place])
+    # The column that ranks is among the leading ones, wherever it would stand.
+    leading = sorted({*range(min(len(every), _COLUMNS)), place})
+    tables = [_ranking(index, title, ranks, columns[place], [columns[at] for at in leading])]
+    if index.whole:
+        firsts = {at: _column(index, every[at], whole=False) for at in leading}
+        table = _prompted_and_steered(index, ranks, firsts[place], [*firsts.values()], whole=False)
+        tables.append(table._replace(title=f"{title}: the same by first tokens", notes=[]))
+    rest = [column for at, column in enumerate(columns) if at not in leading]
+    for start in range(0, len(rest), _COLUMNS):
+        table = _steered(index, ranks, rest[start : start + _COLUMNS])
+        tables.append(table._replace(title=f"{title}: further variants ({start // _COLUMNS + 1})"))
+    return tables
 
 
-def _columns(index: Index, setting: str) -> list[_Column]:
+def _series(index: Index, setting: str) -> list[Series]:
+    """The main variants, the others, and then the controls."""
+    sources = defaultdict(set)
+    for series in (series for model in index.models for series in index.all_series(model)):
+        sources[series.variant].add(series.source)
     main = [variant for variant in MAIN_VARIANTS if variant in index.variants]
-    # A selection without any main variant still gets a table.
-    variants = main or sorted(index.variants - index.controls) or sorted(index.variants)
-    sources = {series.source for model in index.models for series in index.all_series(model)}
-    columns = []
-    for series in (
-        index.series(v, setting, source) for v in variants for source in sorted(sources)
-    ):
-        groups = {model: index.rows(model, series) for model in index.models}
-        models, tasks = shared_tasks(groups)
-        if models:
-            scores = {model: score(groups[model], tasks) for model in models}
-            columns.append(_Column(series, tasks, scores))
-    return columns[: len(MAIN_VARIANTS)]
+    others = sorted(index.variants - {*main}, key=lambda name: (name in index.controls, name))
+    return [
+        index.series(variant, setting, source)
+        for variant in [*main, *others]
+        for source in sorted(sources[variant]) or [""]
+    ]
+
+
+def _column(index: Index, series: Series, whole: bool) -> _Column:
+    groups = {model: index.rows(model, series, whole) for model in index.models}
+    models, tasks = shared_tasks(groups)
+    sides = {model: {task: groups[model][task] for task in tasks} for model in models}
+    label = series.label + " (control)" * (series.variant in index.controls)
+    return _Column(series, label, tasks, sides)
+
+
+def _unfitness(index: Index, column: _Column) -> tuple[int, ...]:
+    """A main variant ranks if there is one, and a control only if there is nothing else."""
+    name = column.series.variant
+    kind = not column.sides, name in index.controls, name not in MAIN_VARIANTS
+    return *kind, -len(column.sides), -len(column.tasks)
+
+
+def _ranks(index: Index, column: _Column) -> dict[str, str]:
+    """Best first. A model's rank counts those that are clearly better on the same items."""
+    sides = column.sides
+    # Rounded, so that the order of a sum never breaks a tie.
+    values = {model: round(score(side).accuracy.value, 9) for model, side in sides.items()}
+
+    def beats(other: str, model: str) -> bool:
+        lead = gain(sides[other], sides[model]) if values[other] > values[model] else None
+        return lead is not None and round(lead.low, 2) > 0  # as the interval would be printed
+
+    places = {model: 1 + sum(beats(other, model) for other in sides) for model in sides}
+    counts = Counter(places.values())
+    ranks = {model: f"{place}{'=' * (counts[place] > 1)}" for model, place in places.items()}
+    order = sorted(
+        index.models, key=lambda m: (places.get(m, len(sides) + 1), -values.get(m, 0), m)
+    )
+    return {model: ranks.get(model, MISSING) for model in order}
+
+
+def _ranking(
+    index: Index, title: str, ranks: dict[str, str], ranking: _Column, columns: list[_Column]
+) -> Table:
+    table = _prompted_and_steered(index, ranks, ranking, columns, index.whole)
+    basis = (
+        f"Ranked by {ranking.series.label} on {counted(len(ranking.tasks), 'shared task')}, which "
+        f"are also the tasks of the unsteered and {index.few_shot_label} columns. A model ranks "
+        "below another only if the 95% interval of their paired difference excludes zero; = marks "
+        "a tie."
+    )
+    rows = [[rank, *row] for rank, row in zip([*ranks.values(), ""], table.rows, strict=True)]
+    return Table(title, ["rank", *table.headers], rows, 2, [basis, *table.notes])
+
+
+def _prompted_and_steered(
+    index: Index, ranks: dict[str, str], ranking: _Column, columns: list[_Column], whole: bool
+) -> Table:
+    def plain(model: str) -> list[str]:
+        if model not in ranking.sides:
+            return [MISSING, MISSING]
+        few_shot = index.few_shot(model, ranking.tasks, whole)
+        return [number(score(ranking.sides[model]).unsteered), number(few_shot)]
+
+    table = _steered(index, ranks, columns)
+    added = [*map(plain, ranks), [str(len(ranking.tasks))] * 2]
+    rows = [[row[0], *cells, *row[1:]] for row, cells in zip(table.rows, added, strict=True)]
+    headers = ["model", "unsteered", index.few_shot_label, *table.headers[1:]]
+    return table._replace(headers=headers, rows=rows)
+
+
+def _steered(index: Index, ranks: dict[str, str], columns: list[_Column]) -> Table:
+    rows = [[model, *(column.cell(model) for column in columns)] for model in ranks]
+    rows.append(["tasks averaged", *(str(len(column.tasks)) for column in columns)])
+    headers = ["model", *(column.label for column in columns)]
+    return Table("", headers, rows, notes=_left_out(index, columns))
 
 
 def _left_out(index: Index, columns: list[_Column]) -> list[str]:
-    every = {case.task for case in index.results.cases}
     labels = defaultdict(list)
     for column in columns:
-        label = column.series.label
-        if tasks := sorted(every - set(column.tasks)):
-            labels["Tasks", listed(tasks), "not measured on every model"].append(label)
-        if models := [model for model in index.models if model not in column.scores]:
-            labels["Models", listed(models), "no measured task in common"].append(label)
+        # Transfer goes to some of a lineage's models only.
+        models = index.asked[column.series.variant] if column.series.source else {*index.models}
+        if missing := sorted(index.tasks - set(column.tasks)):
+            labels["Tasks", listed(missing), "not measured on every model"].append(column.label)
+        if absent := sorted(models - {*column.sides, column.series.source}):
+            labels["Models", listed(absent), "no measured task in common"].append(column.label)
     return [
         f"{kind} left out of {', '.join(names)} ({why}): {missing}."
         for (kind, missing, why), names in labels.items()

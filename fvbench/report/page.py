@@ -6,16 +6,16 @@ from collections import defaultdict
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fvbench.report import details
-from fvbench.report.caveats import copy_notes, data_line
+from fvbench.report.caveats import data_line, warnings
 from fvbench.report.checkpoints import accuracy_along, drift, lineage_chains
 from fvbench.report.figures.gallery import Picture
-from fvbench.report.leaderboard import LEGEND, leaderboard
+from fvbench.report.leaderboard import leaderboard, legend
 from fvbench.report.scores import Index
 from fvbench.report.tables import counted
 from fvbench.results.findings import FINDINGS, all_findings
 
 
-def page(index: Index, pictures: list[Picture], stamp: str) -> str:
+def page(index: Index, pictures: list[Picture]) -> str:
     environment = Environment(
         loader=PackageLoader("fvbench.report"),
         autoescape=True,
@@ -30,13 +30,12 @@ def page(index: Index, pictures: list[Picture], stamp: str) -> str:
         by_kind[picture.kind].append(picture)
     results, findings = index.results, all_findings(index.results)
     return environment.get_template("report.html").render(
-        stamp=stamp,
         results=results,
         index=index,
         data_line=data_line(results),
-        copy_notes=copy_notes(results),
-        claims=[(claim, [f for f in findings if f.number == claim.number]) for claim in FINDINGS],
-        legend=LEGEND,
+        warnings=warnings(results),
+        claims=[(claim, [f for f in findings if f.label == claim.label]) for claim in FINDINGS],
+        legend=legend(index),
         leaderboard=leaderboard(index),
         pictures=by_kind,
         details=details,

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from fvbench.results.evidence import Side, gain_over_unsteered, steered_accuracy
+from fvbench.results.evidence import Row, Side, gain_over_unsteered, steered_accuracy
 from fvbench.results.intervals import Estimate, accuracy
-from fvbench.results.records import Results
+from fvbench.results.records import Extraction, Measurement, Results
 
 Key = TypeVar("Key")
 MAIN_VARIANTS = ("demo", "instruction", "joint", "demo-tuned", "instruction-tuned", "joint-tuned")
@@ -73,30 +74,45 @@ class Index:
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        self._rows: dict[str, dict[Series, Side]] = defaultdict(dict)
+        self._rows: dict[str, dict[Series, dict[str, list[Measurement]]]] = defaultdict(dict)
         for case in sorted(results.cases, key=lambda case: (case.variant, case.task)):
             for row in sorted(case.measurements, key=lambda row: row.key):
                 series = Series(case.variant, row.setting, row.layer_rule, row.source)
                 side = self._rows[case.model].setdefault(series, {})
-                side.setdefault(case.task, {})[row.length] = row
+                side.setdefault(case.task, []).append(row)
         self.protocols = {(c.model, c.task, c.variant): c.protocol for c in results.cases}
         run = {case.model for case in results.cases}
         named = [model for lineage in results.lineages for model in lineage]
         self.models = [model for model in dict.fromkeys([*named, *sorted(run)]) if model in run]
         self.controls = {case.variant for case in results.cases if case.control}
         every = {series for rows in self._rows.values() for series in rows}
-        self.variants = {series.variant for series in every}
+        self.tasks = {case.task for case in results.cases}
+        self.asked: dict[str, set[str]] = defaultdict(set)
+        """By variant, the models that have cases of it, measured or not."""
+        for case in results.cases:
+            self.asked[case.variant].add(case.model)
+        self.variants = set(self.asked)
+        extractions = (one for model in results.models.values() for one in model.extractions)
+        self.whole = all(row.whole_steered for _, row in results.rows()) and all(
+            one.whole_prompted for one in extractions if one.prompted
+        )
+        """Whether the figures go by whole answers. Version 0.1 scored too few of them."""
+        self.metric = "whole-answer" if self.whole else "first-token"
         # Zero-shot leads: it is the setting that the findings speak of.
         self.settings = sorted({series.setting for series in every}, reverse=True) or ["zero-shot"]
-        self._at_third = {series.variant for series in every if series.rule == "third"}
+        at_third = {series.variant for series in every if series.rule == "third"}
+        self._only_tuned = {series.variant for series in every} - at_third
 
     def series(self, variant: str, setting: str = "", source: str = "") -> Series:
         """A variant as it is usually quoted: at L/3, unless it was only measured tuned."""
-        rule = "third" if variant in self._at_third else "tuned"
+        rule = "tuned" if variant in self._only_tuned else "third"
         return Series(variant, setting or self.settings[0], rule, source)
 
-    def rows(self, model: str, series: Series) -> Side:
-        return self._rows[model].get(series, {})
+    def rows(self, model: str, series: Series, whole: bool | None = None) -> Side:
+        """By whole answers or by first tokens; by default, as the run's figures go."""
+        whole = self.whole if whole is None else whole
+        by_task = self._rows[model].get(series, {})
+        return {task: [Row.of(row, whole) for row in rows] for task, rows in by_task.items()}
 
     def all_series(self, model: str) -> list[Series]:
         return sorted(self._rows[model])
@@ -118,9 +134,21 @@ class Index:
         run = ([model for model in line if model in self.models] for line in self.results.lineages)
         return [lineage for lineage in run if len(lineage) > 1]
 
-    def ten_shot(self, model: str, tasks: Sequence[str]) -> float | None:
-        """Accuracy with ten demonstrations and no vector, if it is known for all these tasks."""
-        record = self.results.models.get(model)
-        extractions = record.extractions if record else []
-        prompted = {one.task: one.prompted for one in extractions if one.presentation == "demo"}
-        return mean_of([prompted.get(task)] for task in tasks)
+    @property
+    def few_shot_label(self) -> str:
+        sizes = self.results.settings.get("sizes")
+        return f"{sizes.get('shots', 'few') if isinstance(sizes, dict) else 'few'}-shot"
+
+    def few_shot(self, model: str, tasks: Sequence[str], whole: bool | None = None) -> float | None:
+        """Accuracy with demonstrations and no vector, if it is known for all these tasks."""
+        name = "whole_prompted" if (self.whole if whole is None else whole) else "prompted"
+        return mean_of([getattr(self._demonstrated.get((model, t)), name, None)] for t in tasks)
+
+    @cached_property
+    def _demonstrated(self) -> dict[tuple[str, str], Extraction]:
+        return {
+            (name, one.task): one
+            for name, model in self.results.models.items()
+            for one in model.extractions
+            if one.presentation == "demo"
+        }

@@ -5,13 +5,13 @@ from collections import defaultdict
 
 from tabulate import tabulate
 
-from fvbench.report.caveats import COPY_WARNING, Omission, copyable_tasks, omissions
+from fvbench.report.caveats import COPY_WARNING, Omission, copyable_tasks, leak_notes, omissions
 from fvbench.report.scores import Index, score
 from fvbench.report.tables import listed, number, with_interval
 from fvbench.results.records import Results
 
 WIDTH = 100
-_LABEL_WIDTH = 42
+_LABEL_WIDTH = 33
 _MOST_OMISSIONS = 6
 
 
@@ -20,13 +20,13 @@ def summary(results: Results) -> str:
     index, left_out = Index(results), omissions(results)
     blocks = []
     for model in index.models:
-        lines = [_wrapped(f"{model}: {index.settings[0]} first-token accuracy, mean over tasks")]
+        lines = [_wrapped(f"{model}: {index.settings[0]} {index.metric} accuracy, mean over tasks")]
         lines.append(_variants(index, model))
         lines += _omissions([omission for omission in left_out if omission.model == model])
         if tasks := copyable_tasks(results, model):
             lines.append(_wrapped(f"{COPY_WARNING}: {listed(tasks)}."))
         blocks.append("\n".join(lines))
-    return "\n\n".join(blocks) or "Nothing was measured."
+    return "\n\n".join([*blocks, *map(_wrapped, leak_notes(results))]) or "Nothing was measured."
 
 
 def _variants(index: Index, model: str) -> str:
@@ -41,12 +41,13 @@ def _variants(index: Index, model: str) -> str:
             number(found.accuracy.value),
             number(found.unsteered),
             with_interval(found.delta),
+            number(score(index.rows(model, series, whole=False)).accuracy.value),
             str(found.tasks),
         ]
         for series, found in sorted(scores.items(), key=lambda pair: -pair[1].accuracy.value)
     ]
-    headers = ["variant", "accuracy", "unsteered", "delta [95% interval]", "tasks"]
-    return tabulate(rows, headers, disable_numparse=True, colalign=["left"] + ["right"] * 4)
+    headers = ["variant", "accuracy", "unsteered", "delta [95% interval]", "first", "tasks"]
+    return tabulate(rows, headers, disable_numparse=True, colalign=["left"] + ["right"] * 5)
 
 
 def _omissions(left_out: list[Omission]) -> list[str]:

@@ -4,26 +4,53 @@ import os
 from pathlib import Path
 
 from fvbench.errors import FvbenchError
-from fvbench.files import write_atomically
+from fvbench.files import locked
 from fvbench.report.exports import benchmark_json, results_csv
+from fvbench.report.folder import RESULTS, TABLE, ReportsFolder
 from fvbench.report.leaderboard import leaderboard_latex, leaderboard_markdown
 from fvbench.report.scores import Index
+from fvbench.report.tables import listed
 from fvbench.report.visuals import write_visuals
+from fvbench.results.continuation import continued, holds_all_of
 from fvbench.results.records import Results
 
 STEP_SUMMARY_LIMIT = 1024 * 1024
 _CUT = b"\nCut to fit a step summary; leaderboard.md has the rest.\n"
 
 
-def write_reports(results: Results, folder: Path) -> None:
-    """Write every report. The raw results go first, since all else can be rebuilt from them."""
-    results.save(folder / "results.json")
-    index = Index(results)
-    write_atomically(folder / "results.csv", results_csv(results))
-    write_atomically(folder / "leaderboard.md", leaderboard_markdown(index))
-    write_atomically(folder / "leaderboard.tex", leaderboard_latex(index))
-    write_atomically(folder / "benchmark.json", benchmark_json(index))
-    write_visuals(index, folder)
+def write_reports(results: Results, path: Path, continuing: bool = False) -> list[Path]:
+    """Write every report, if `continuing` with the folder's other cases of the same study.
+
+    Returns the copies that were made of files which would otherwise have been lost.
+    """
+    with locked(path / RESULTS):
+        folder = ReportsFolder(path)
+        if folder.results and continuing:
+            results = continued(folder.results, results)
+        if folder.results and not holds_all_of(results, folder.results):
+            folder.keep(RESULTS)
+            folder.keep(TABLE)
+        # The raw results go first, since all else can be rebuilt from them.
+        folder.write({RESULTS: results.model_dump_json() + "\n", TABLE: results_csv(results)})
+        index = Index(results)
+        folder.write(
+            {
+                "leaderboard.md": leaderboard_markdown(index),
+                "leaderboard.tex": leaderboard_latex(index),
+                "benchmark.json": benchmark_json(index),
+            }
+        )
+        write_visuals(index, folder)
+    return folder.kept
+
+
+def written_lines(path: Path, kept: list[Path]) -> list[str]:
+    """What to tell the user after `write_reports`."""
+    lines = [f"reports: {path / 'report.html'}, results.csv and more beside it"]
+    if kept:
+        place = os.path.commonpath([copy.parent for copy in kept])
+        lines.append(f"kept in {place}: the earlier {listed([copy.name for copy in kept], 3)}")
+    return lines
 
 
 def append_step_summary(results: Results) -> None:

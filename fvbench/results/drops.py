@@ -48,6 +48,13 @@ class Change:
         return sign_flip_p(np.rint(np.concatenate(net))) <= level
 
 
+def is_chance_dip(right: int, tried: int, right_before: int, tried_before: int) -> bool:
+    """Whether Fisher's exact test, one-sided at 5%, finds no drop between two counts."""
+    from scipy.stats import hypergeom  # slow to import, and seldom needed
+
+    return bool(hypergeom.cdf(right, tried + tried_before, right + right_before, tried) > 0.05)
+
+
 def _mean(tasks: list[list[float]]) -> float:
     return sum(sum(task) / len(task) for task in tasks) / len(tasks)
 

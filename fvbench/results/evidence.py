@@ -7,14 +7,35 @@ from typing import NamedTuple
 import numpy as np
 
 from fvbench.results.intervals import Estimate, Scores, item_scores, mean_accuracy, mean_delta
-from fvbench.results.records import Measurement, Results
+from fvbench.results.records import Measurement, Results, SweepPoint
 
-Side = dict[str, dict[str, Measurement]]
-"""One model's rows of one variant, by task and then by instruction length ("" for none)."""
+ROOM = 0.1
+"""Accuracies this close to one, or to the unsteered model's, cannot show a difference."""
+
+
+class Row(NamedTuple):
+    """A measurement's outcomes, either by first tokens or by whole answers."""
+
+    length: str
+    steered: str
+    unsteered: str
+    prompted: str | None
+    sweep: list[SweepPoint]
+
+    @classmethod
+    def of(cls, row: Measurement, whole: bool = False) -> "Row":
+        steered, unsteered = row.steered, row.unsteered
+        if whole:
+            steered, unsteered = row.whole_steered or "", row.whole_unsteered or ""
+        return cls(row.length, steered, unsteered, row.prompted, row.sweep)
+
+
+Side = dict[str, list[Row]]
+"""One model's rows of one variant, by task: one for each instruction length and donor."""
 
 
 class Evidence:
-    """A run's zero-shot rows at a third of the depth: nothing in them was tuned."""
+    """A run's first tokens, zero-shot at a third of the depth: nothing in them was tuned."""
 
     def __init__(self, results: Results) -> None:
         self.models = results.models
@@ -22,7 +43,7 @@ class Evidence:
         for case, row in results.rows():
             if (row.setting, row.layer_rule) == ("zero-shot", "third"):
                 side = self._sides[case.model, case.variant, row.source]
-                side.setdefault(case.task, {})[row.length] = row
+                side.setdefault(case.task, []).append(Row.of(row))
 
     def side(self, model: str, variant: str, source: str = "") -> Side:
         return self._sides.get((model, variant, source), {})
@@ -32,12 +53,11 @@ def shared(*sides: Side) -> list[Side]:
     """The sides, cut down to the tasks that all have and the lengths that all with lengths have."""
     kept: list[Side] = [{} for _ in sides]
     for task in sorted(set.intersection(*map(set, sides))):
-        with_lengths = [set(side[task]) for side in sides if "" not in side[task]]
-        lengths = sorted(set.intersection(*with_lengths)) if with_lengths else [""]
-        if lengths:
+        each = [{row.length for row in side[task]} for side in sides]
+        with_lengths = [lengths for lengths in each if "" not in lengths]
+        if lengths := set.intersection(*with_lengths or each):
             for side, cut in zip(sides, kept, strict=True):
-                rows = side[task]
-                cut[task] = {name: rows[name] for name in ([""] if "" in rows else lengths)}
+                cut[task] = [row for row in side[task] if row.length in lengths or not row.length]
     return kept
 
 
@@ -69,6 +89,24 @@ def gain_over_unsteered(side: Side) -> Estimate | None:
     return mean_delta(differences) if differences else None
 
 
+class Comparison(NamedTuple):
+    gain: Estimate
+    has_room: bool
+    """Whether a gain could have shown."""
+
+
+def comparison(new: Side, old: Side) -> Comparison | None:
+    """A task gives room where the old vector is below the ceiling, and either vector steers."""
+    estimate, (new, old) = gain(new, old), shared(new, old)
+    rooms = [(1 - _steered(old[task]).mean()) * _any_steers(new[task], old[task]) for task in new]
+    return Comparison(estimate, bool(np.mean(rooms) >= ROOM)) if estimate else None
+
+
+def against_unsteered(side: Side) -> Comparison | None:
+    estimate, unsteered = gain_over_unsteered(side), unsteered_accuracy(side)
+    return Comparison(estimate, 1 - unsteered.value >= ROOM) if estimate and unsteered else None
+
+
 def steered_accuracy(side: Side) -> Estimate | None:
     return mean_accuracy(map(_steered, side.values())) if side else None
 
@@ -83,17 +121,21 @@ def prompted_accuracy(side: Side) -> Estimate | None:
     return mean_accuracy(scores) if scores else None
 
 
-def _steered(rows: dict[str, Measurement]) -> Scores:
-    return item_scores(row.steered for row in rows.values())
+def _any_steers(*vectors: list[Row]) -> bool:
+    return any((_steered(rows) - _unsteered(rows)).mean() >= ROOM for rows in vectors)
 
 
-def _unsteered(rows: dict[str, Measurement]) -> Scores:
-    return item_scores(row.unsteered for row in rows.values())
+def _steered(rows: list[Row]) -> Scores:
+    return item_scores(row.steered for row in rows)
 
 
-def _steered_on_prompted(rows: dict[str, Measurement]) -> Scores:
+def _unsteered(rows: list[Row]) -> Scores:
+    return item_scores(row.unsteered for row in rows)
+
+
+def _steered_on_prompted(rows: list[Row]) -> Scores:
     """Per item, the mean over the lengths whose prompt gets it right; without the other items."""
-    known = [(row.steered, row.prompted) for row in rows.values() if row.prompted]
+    known = [(row.steered, row.prompted) for row in rows if row.prompted]
     steered = np.array([item_scores([bits]) for bits, _ in known], ndmin=2)
     prompted = np.array([item_scores([bits]) for _, bits in known], ndmin=2)
     lengths = prompted.sum(axis=0)

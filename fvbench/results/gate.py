@@ -6,25 +6,34 @@ from typing import Literal, NamedTuple
 
 from fvbench.errors import unknown
 from fvbench.results.baseline import Baseline, Entry, Series, outcomes
-from fvbench.results.drops import Change, Pair
-from fvbench.results.protocols import differences
-from fvbench.results.records import Case
+from fvbench.results.drops import Change, Pair, is_chance_dip
+from fvbench.results.protocols import METHOD, differences
+from fvbench.results.records import Case, Filtered
 
 _LISTED = 5
 """How many flipped items, or fallen tasks, a message names."""
 
+Status = Literal["passed", "regressed", "not comparable", "no baseline", "not compared"]
+
 
 class Verdict(NamedTuple):
-    status: Literal["passed", "regressed", "not comparable", "no baseline"]
+    status: Status
     message: str
+    gated: bool = False
+    """The baseline has outcomes, under this protocol, that the case could have fallen short of."""
+    compared: bool = False
+    """Some of those were held against the case's own."""
+    uncompared: str = ""
+    """Rows of a case that passed which were not compared, and why."""
 
 
 class _Expected(NamedTuple):
-    """A baseline entry, under the suite's model names."""
+    """A case's entries in the baseline, under the suite's model names."""
 
     control: bool
-    protocol: dict[str, str]
+    protocols: list[dict[str, str]]
     outcomes: dict[Series, str]
+    filtered: list[Filtered]
 
 
 class Gate:
@@ -48,6 +57,8 @@ class Gate:
         variants: dict[tuple[str, str], set[Series]] = defaultdict(set)
         for (model, _, variant), entry in gated.items():
             variants[model, variant].update(entry.outcomes)
+        self._has_outcomes = {model: False for model, _ in variants}
+        self._has_outcomes |= {model: True for (model, _), series in variants.items() if series}
         self._case_level = alpha / 2 / _test_count(entry.outcomes for entry in gated.values())
         self._variant_level = alpha / 2 / _test_count(variants.values())
 
@@ -58,19 +69,35 @@ class Gate:
             return Verdict("no baseline", "the baseline does not have this case")
         # A case that broke off may not have got as far as its protocol.
         if case.error and expected.outcomes:
-            return Verdict("regressed", f"was measured, now fails: {case.error}")
+            return Verdict("regressed", f"was measured, now fails: {case.error}", gated=True)
         if differing := _incomparable(case, expected):
-            return Verdict("not comparable", f"the baseline differs in {differing}")
+            return Verdict("not comparable", differing)
         if not expected.outcomes:
             return Verdict("no baseline", "the baseline left this case out")
-        problems = [_left_out(case, gone)] if (gone := expected.outcomes.keys() - new) else []
-        problems += [
+        gated = not (case.control or expected.control)
+        compared = gated and not expected.outcomes.keys().isdisjoint(new)
+        problems = [
             f"{_summary(label, change)}; {_flipped(change, case.task, items)}"
             for label, change in self._drops([(case, expected)], self._case_level).items()
         ]
+        gone = expected.outcomes.keys() - new
+        notes: list[str] = []
+        # That a donor was left out is for the donor's own cases to report.
+        excused = all(series.donor for series in gone) or _is_narrow_miss(case, expected)
+        if gone:
+            (notes if excused else problems).insert(0, _left_out(case, gone))
         if problems:
-            return Verdict("regressed", "\n".join(problems))
-        return Verdict("passed", "no drop beyond the tolerance and chance")
+            return Verdict("regressed", "\n".join(problems), gated, compared)
+        if not new:
+            return Verdict("not compared", notes[0], gated)
+        if added := new.keys() - expected.outcomes:
+            notes.append(f"the baseline lacks {_first_few(sorted(map(str, added)))}")
+        passed = "no drop beyond the tolerance and chance"
+        return Verdict("passed", passed, gated, compared, "; ".join(notes))
+
+    def could_do_nothing(self, model: str) -> bool:
+        """Whether the baseline has gated cases of the model, and all of them were left out."""
+        return self._has_outcomes.get(model) is False
 
     def check_variant(self, cases: Sequence[Case]) -> Verdict:
         """One model's one variant across tasks. What is left out fails in `check`, not here."""
@@ -94,9 +121,7 @@ class Gate:
             return Verdict("regressed", "\n".join(problems))
         if differing:
             task = min(differing)
-            return Verdict(
-                "not comparable", f"on {task}, the baseline differs in {differing[task]}"
-            )
+            return Verdict("not comparable", f"on {task}, {differing[task]}")
         if not paired:
             return Verdict("no baseline", "no task is measured both here and in the baseline")
         return Verdict("passed", "no drop across tasks beyond the tolerance and chance")
@@ -116,45 +141,52 @@ class Gate:
 def _references(
     baseline: Baseline, models: Sequence[str], against: Mapping[str, str]
 ) -> dict[str, str]:
-    """For each model of the suite, its name in the baseline."""
-    recorded = {entry.model for entry in baseline.cases}
+    """For each model of the suite that the baseline has, its name there."""
+    names = baseline.names([*models, *against.values()])
     for model, reference in against.items():
         if model not in models:
             raise unknown("suite model", model, models)
-        if reference not in recorded:
-            raise unknown("baseline model", reference, recorded)
-    return {model: against.get(model, model) for model in models}
+        if reference not in names:
+            raise unknown("baseline model", reference, {entry.model for entry in baseline.cases})
+    wanted = {model: against.get(model, model) for model in models}
+    return {model: names[name] for model, name in wanted.items() if name in names}
 
 
 def _expectations(
     baseline: Baseline, references: Mapping[str, str]
 ) -> dict[tuple[str, str, str], _Expected]:
-    successors: dict[str, list[str]] = defaultdict(list)
+    successors: dict[str, list[str]] = defaultdict(list, {"": [""]})
     for model, reference in references.items():
         successors[reference].append(model)
+    expected: dict[tuple[str, str, str], _Expected] = {}
+    for entry in baseline.cases:
+        for model in successors[entry.model]:
+            rows, filtered = _renamed(entry, model, successors)
+            if rows or not entry.outcomes:
+                key = model, entry.task, entry.variant
+                found = expected.setdefault(key, _Expected(entry.control, [], {}, []))
+                found.protocols.append(baseline.protocols[entry.protocol])
+                found.outcomes.update(rows)
+                found.filtered.extend(filtered)
+    return expected
 
-    def renamed(entry: Entry, model: str) -> dict[Series, str]:
-        # A vector transferred from a model that is not in the suite cannot be measured.
-        return {
-            series._replace(source=source): bits
-            for series, bits in entry.outcomes
-            for source in (successors[series.source] if series.source else [""])
-            if source != model
-        }
 
-    return {
-        (model, entry.task, entry.variant): _Expected(
-            entry.control, baseline.protocols[entry.protocol], renamed(entry, model)
-        )
-        for entry in baseline.cases
-        for model in successors[entry.model]
+def _renamed(
+    entry: Entry, model: str, successors: Mapping[str, list[str]]
+) -> tuple[dict[Series, str], list[Filtered]]:
+    """A vector transferred from a model that is not in the suite cannot be measured."""
+    rows = {
+        series._replace(source=source): bits
+        for series, bits in entry.outcomes
+        for source in successors[series.source]
+        if source != model
     }
+    return rows, [f._replace(source=s) for f in entry.filtered for s in successors[f.source]]
 
 
 def _tests(series: Collection[Series]) -> dict[str, list[Series]]:
-    """By label, what is tested together: the first-token rows as one, and each series alone."""
-    rows = [one for one in series if not one.whole_answer]
-    together = {"all rows": rows} if len(rows) > 1 else {}
+    """By label, what is tested together: all rows as one, and each alone."""
+    together = {"all rows": list(series)} if len(series) > 1 else {}
     return together | {str(one): [one] for one in series}
 
 
@@ -171,11 +203,25 @@ def _pooled(series: Iterable[Mapping[str, Pair]]) -> Change:
 
 
 def _incomparable(case: Case, expected: _Expected) -> str:
-    """What differs between a case and its entry, the model's answers aside."""
+    """What differs between a case and its entries, the model's answers aside."""
+    if any(protocol.get(METHOD) != case.protocol.get(METHOD) for protocol in expected.protocols):
+        return "the baseline is from another version of fvbench, whose numbers mean something else"
     new = {len(row.steered) for row in case.measurements}
     old = set(map(len, expected.outcomes.values()))
-    resized = "the number of test items" if new and old and new != old else ""
-    return differences(case.protocol, expected.protocol) or resized
+    found = [differences(case.protocol, protocol) for protocol in expected.protocols]
+    found += ["the number of test items"] if new and old and new != old else []
+    return next((f"the baseline differs in {what}" for what in found if what), "")
+
+
+def _is_narrow_miss(case: Case, expected: _Expected) -> bool:
+    """Whether every filter that now fails does so by no more than chance explains."""
+    before = {each[:3]: each for each in expected.filtered}
+    misses = [
+        (now, before[now[:3]]) for now in case.filtered if not now.passed and now[:3] in before
+    ]
+    return bool(misses) and all(
+        is_chance_dip(now.right, now.tried, old.right, old.tried) for now, old in misses
+    )
 
 
 def _left_out(case: Case, gone: Iterable[Series]) -> str:

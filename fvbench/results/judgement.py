@@ -1,12 +1,15 @@
 """How the comparisons behind a claim become a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
+from fvbench.results.evidence import Comparison
 from fvbench.results.intervals import Estimate
 
 Conclusion = Literal["supported", "contradicted", "inconclusive"]
-Comparisons = Mapping[str, Estimate | None]
+Decision = tuple[Conclusion, str]
+"""A verdict and its reason."""
+Comparisons = Mapping[str, Comparison | None]
 """Differences that a claim expects above zero, by label. None where the data is missing."""
 
 NEGLIGIBLE = 0.02
@@ -17,26 +20,48 @@ class Judgement(NamedTuple):
     estimate: Estimate | None
     verdict: Conclusion
     reason: str
-    details: Mapping[str, Estimate | str | None]
+    tasks: Collection[str]
+    """Those behind the estimate."""
+    details: Mapping[str, Comparison | Estimate | str | None]
 
 
-def holds(gain: Estimate | None) -> bool:
-    return gain is not None and gain.low > 0 and gain.high >= NEGLIGIBLE
+def holds(found: Comparison | None) -> bool:
+    return found is not None and found.gain.low > 0 and found.gain.high >= NEGLIGIBLE
 
 
-def fails(gain: Estimate | None) -> bool:
-    return gain is not None and gain.high < NEGLIGIBLE
+def fails(found: Comparison | None) -> bool:
+    """Without room to gain, only a clear loss speaks against a claim."""
+    return found is not None and found.gain.high < (NEGLIGIBLE if found.has_room else -NEGLIGIBLE)
 
 
-def decide(claims: Comparisons, controls: Comparisons) -> tuple[Conclusion, str]:
-    """A verdict and its reason. A control can withhold support, but cannot contradict."""
-    if refuted := [label for label, gain in claims.items() if fails(gain)]:
+def decide(claims: Comparisons, controls: Comparisons) -> Decision:
+    """All must hold. A control can withhold support, but cannot contradict."""
+    if refuted := [label for label, found in claims.items() if fails(found)]:
         return "contradicted", f"no gain: {'; '.join(refuted)}"
-    if missing := [label for label, gain in claims.items() if gain is None]:
+    if missing := [label for label, found in claims.items() if found is None]:
         return "inconclusive", f"not measured: {'; '.join(missing)}"
-    measured = {**claims, **{label: gain for label, gain in controls.items() if gain is not None}}
-    if unclear := [label for label, gain in measured.items() if not holds(gain)]:
+    measured = {label: found for label, found in {**claims, **controls}.items() if found}
+    unclear = [label for label, found in measured.items() if not holds(found)]
+    if cramped := [label for label in unclear if not measured[label].has_room]:
+        return "inconclusive", f"no room to differ: {'; '.join(cramped)}"
+    if unclear:
         return "inconclusive", f"no clear gain: {'; '.join(unclear)}"
     absent = [label for label in controls if label not in measured]
     caveat = f" (not measured: {'; '.join(absent)})" if absent else ""
     return "supported", f"every comparison shows a gain{caveat}"
+
+
+def decide_by_agreement(claims: Comparisons) -> Decision:
+    """For several measures of one thing: it takes all of them to contradict, too."""
+    verdict, reason = decide(claims, {})
+    if verdict == "contradicted" and not all(map(fails, claims.values())):
+        return "inconclusive", f"the comparisons do not agree ({reason})"
+    return verdict, reason
+
+
+def unless_idle(decision: Decision, vectors: Comparisons) -> Decision:
+    """A vector that does not steer its own model was not extracted, and so contradicts nothing."""
+    idle = [label for label, found in vectors.items() if found and not holds(found)]
+    if idle and decision[0] != "supported":
+        return "inconclusive", f"no working vector to judge by: {'; '.join(idle)}"
+    return decision

@@ -1,13 +1,15 @@
 """Several saved runs as one."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import JsonValue
 
+from fvbench.checkpoints import identity
 from fvbench.errors import FvbenchError
-from fvbench.results.protocols import differences
-from fvbench.results.records import Case, ModelRecord, Results, TaskRecord
+from fvbench.results.protocols import OF_ONE_SUITE, OF_ONE_VARIANT, differences
+from fvbench.results.records import Case, Extraction, ModelRecord, Results, TaskRecord
 
 
 def merge(runs: Sequence[Results]) -> Results:
@@ -44,34 +46,32 @@ def _tasks(runs: Sequence[Results]) -> dict[str, TaskRecord]:
                 raise _refusal(number, f"the data of task {name!r}")
             if task.items != earlier.items:
                 raise _refusal(number, f"the test items of task {name!r}")
-    return tasks
+    suites = {
+        name: (place, run.tasks[name].suite) for place, run in enumerate(runs) for name in run.tasks
+    }
+    numbers = {suite: number for number, suite in enumerate(sorted(set(suites.values())))}
+    return {n: task.model_copy(update={"suite": numbers[suites[n]]}) for n, task in tasks.items()}
 
 
 def _refuse_other_settings(runs: Sequence[Results]) -> None:
-    """Runs that have no task in common would still be pooled, so their settings must agree."""
-    # Settings that no protocol names, such as the list of models, do not bear on the figures.
-    binding = {key for run in runs for case in run.cases for key in case.protocol}
-    first, *later = (
-        {key: value for key, value in run.settings.items() if key in binding}
-        | {"profile": run.profile, "corpus": run.corpus}
-        for run in runs
-    )
+    first, *later = ({"profile": run.profile, "corpus": run.corpus} for run in runs)
     for number, settings in enumerate(later, 2):
         if differing := differences(settings, first):
             raise _refusal(number, differing)
 
 
 def _refuse_other_protocols(runs: Sequence[Results]) -> None:
-    earlier: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
+    """Runs that have no task or variant in common would still be pooled, so they must agree."""
+    first: dict[tuple[str, str], tuple[int, dict[str, str]]] = {}
     for number, run in enumerate(runs, 1):
-        measured = [case for case in run.cases if case.measurements]
-        for case in measured:
-            protocols = earlier[case.task, case.variant]
-            if protocols and case.protocol not in protocols:
-                differing = differences(case.protocol, protocols[0])
-                raise _refusal(number, f"{differing}, for {case.variant} on {case.task}")
-        for case in measured:
-            earlier[case.task, case.variant].append(case.protocol)
+        for case in (case for case in run.cases if case.measurements):
+            for task, variant in itertools.product(("", case.task), ("", case.variant)):
+                free = (*(() if task else OF_ONE_SUITE), *(() if variant else OF_ONE_VARIANT))
+                own = {key: value for key, value in case.protocol.items() if key not in free}
+                origin, earlier = first.setdefault((task, variant), (number, own))
+                if origin < number and own != earlier:
+                    what = f"{differences(own, earlier)}, for {case.variant} on {case.task}"
+                    raise _refusal(number, what)
 
 
 def _refusal(number: int, what: str) -> FvbenchError:
@@ -79,28 +79,35 @@ def _refusal(number: int, what: str) -> FvbenchError:
 
 
 def _with_distinct_names(runs: Sequence[Results]) -> list[Results]:
+    """One name for one model, however it was spelt, and two for two models of one name."""
+    spellings = {identity(name): name for run in runs for line in run.lineages for name in line}
     weights = defaultdict(set)
     for run in runs:
         for name, model in run.models.items():
-            weights[name].add(model.weights)
-    return [
-        _renamed(
-            run, {n: f"{n}@{m.weights[:8]}" for n, m in run.models.items() if len(weights[n]) > 1}
-        )
-        for run in runs
-    ]
+            weights[identity(name)].add(model.weights)
+
+    def new(run: Results, name: str) -> str:
+        is_ambiguous = name in run.models and len(weights[identity(name)]) > 1
+        suffix = f"@{run.models[name].weights[:8]}" if is_ambiguous else ""
+        return spellings[identity(name)] + suffix
+
+    return [renamed(run, {n: new(run, n) for line in run.lineages for n in line}) for run in runs]
 
 
-def _renamed(run: Results, names: Mapping[str, str]) -> Results:
-    if not names:
+def renamed(run: Results, names: Mapping[str, str]) -> Results:
+    """With some of its models under other names."""
+    if all(old == new for old, new in names.items()):
         return run
 
     def new(name: str) -> str:
         return names.get(name, name)
 
-    def renamed(case: Case) -> Case:
+    def renamed_case(case: Case) -> Case:
         rows = [row.model_copy(update={"source": new(row.source)}) for row in case.measurements]
-        return case.model_copy(update={"model": new(case.model), "measurements": rows})
+        filtered = [each._replace(source=new(each.source)) for each in case.filtered]
+        return case.model_copy(
+            update={"model": new(case.model), "measurements": rows, "filtered": filtered}
+        )
 
     return run.model_copy(
         update={
@@ -108,7 +115,7 @@ def _renamed(run: Results, names: Mapping[str, str]) -> Results:
             "models": {
                 new(n): m.model_copy(update={"name": new(n)}) for n, m in run.models.items()
             },
-            "cases": list(map(renamed, run.cases)),
+            "cases": list(map(renamed_case, run.cases)),
         }
     )
 
@@ -123,7 +130,12 @@ def _distinct_values(mappings: Iterable[Mapping[str, JsonValue]]) -> dict[str, l
 
 
 def _joined(mappings: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    return {key: ", ".join(map(str, values)) for key, values in _distinct_values(mappings).items()}
+    return {key: _listed(map(str, values)) for key, values in _distinct_values(mappings).items()}
+
+
+def _listed(values: Iterable[str]) -> str:
+    """Each once, also where a value is such a list already."""
+    return ", ".join(dict.fromkeys(part for value in values for part in value.split(", ") if part))
 
 
 def _lineages(runs: Sequence[Results]) -> list[list[str]]:
@@ -142,7 +154,11 @@ def _models(runs: Sequence[Results]) -> dict[str, ModelRecord]:
 
 def _combined_model(earlier: ModelRecord, later: ModelRecord) -> ModelRecord:
     both = (earlier, later)
-    extractions = {(e.task, e.presentation, e.length): e for m in both for e in m.extractions}
+    extractions: dict[tuple[str, str, str], Extraction] = {}
+    for one in (one for model in both for one in model.extractions):
+        key = one.task, one.presentation, one.length
+        if one.vector or key not in extractions or not extractions[key].vector:
+            extractions[key] = one  # a run of a few cases may not have made the vector
     overlaps = {overlap.presentations: overlap for m in both for overlap in m.overlaps}
     return later.model_copy(
         update={
@@ -150,6 +166,8 @@ def _combined_model(earlier: ModelRecord, later: ModelRecord) -> ModelRecord:
             "overlaps": list(overlaps.values()),
             "extractions": list(extractions.values()),
             "copyable": earlier.copyable | later.copyable,
+            "chance": earlier.chance | later.chance,
+            "device": _listed(model.device for model in both),
         }
     )
 
@@ -157,8 +175,8 @@ def _combined_model(earlier: ModelRecord, later: ModelRecord) -> ModelRecord:
 def _cases(runs: Sequence[Results]) -> list[Case]:
     cases: dict[tuple[str, str, str], Case] = {}
     for run in runs:
-        in_run = {model for lineage in run.lineages for model in lineage}
         for case in run.cases:
+            in_run = {model for line in run.lineages if case.model in line for model in line}
             key = case.model, case.task, case.variant
             # Two lineages from one base share its transfer case; each has only its own sources.
             earlier = cases[key].measurements if key in cases else []

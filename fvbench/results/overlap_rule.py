@@ -6,7 +6,7 @@ from statistics import fmean
 
 from fvbench.results.evidence import Evidence
 from fvbench.results.intervals import Estimate, proportion
-from fvbench.results.judgement import Conclusion, Judgement
+from fvbench.results.judgement import Decision, Judgement
 
 _PRESENTATIONS = ("demo", "instruction")
 
@@ -18,7 +18,11 @@ def heads_differ(evidence: Evidence, models: Sequence[str]) -> Judgement:
     maps = {kind: known[kind] for kind in _PRESENTATIONS if kind in known and known[kind].top}
     if model is None or len(maps) < 2:
         missing = " or ".join(kind for kind in _PRESENTATIONS if kind not in maps)
-        return Judgement(None, "inconclusive", f"no top heads for {missing}", {})
+        return Judgement(None, "inconclusive", f"no top heads for {missing}", (), {})
+    maps = dict(zip(_PRESENTATIONS, model.side_by_side(_PRESENTATIONS), strict=True))
+    searched = {tuple(heads.tasks) for heads in maps.values() if heads.search != "file"}
+    if len(searched) > 1:
+        return Judgement(None, "inconclusive", "the top heads come from different tasks", (), {})
     first, second = (set(heads.top) for heads in maps.values())
     count, size, total = (
         len(first & second),
@@ -45,7 +49,9 @@ def heads_differ(evidence: Evidence, models: Sequence[str]) -> Judgement:
     }
     share = proportion(count, size)
     ceiling = min(halves.values()) if len(halves) == len(maps) else None
-    return Judgement(share, *_decide(share, count, size, ceiling), details)
+    return Judgement(
+        share, *_decide(share, count, size, ceiling), min(searched, default=()), details
+    )
 
 
 def _at_least(count: int, first: int, second: int, total: int) -> float:
@@ -57,7 +63,7 @@ def _at_least(count: int, first: int, second: int, total: int) -> float:
     return ways / comb(total, second)
 
 
-def _decide(share: Estimate, count: int, size: int, ceiling: int | None) -> tuple[Conclusion, str]:
+def _decide(share: Estimate, count: int, size: int, ceiling: int | None) -> Decision:
     # Noise can only lower the overlap, so a high one needs no ceiling.
     if share.low > 0.5:
         return "contradicted", f"most top heads are shared: {count} of {size}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from fvbench.files import write_atomically
 from fvbench.results.loading import load_record
@@ -23,6 +23,8 @@ class SweepPoint(Record):
 
     layers: list[int]
     accuracy: float
+    """By the first token."""
+    whole_accuracy: float | None = None
 
 
 class Measurement(Record):
@@ -34,26 +36,43 @@ class Measurement(Record):
     """Either "short" or "long" where the vector uses instructions."""
     source: str = ""
     """The model that a transferred vector comes from."""
+    donor: str = ""
+    """The other task that a wrong-task vector comes from."""
     layers: list[int]
     """One layer, or one per vector; empty when each head is added at its own layer."""
     head_count: int
     scale: float = 1.0
+    every_token: bool = True
+    """Steering goes on at each generated token, or else stops after the prompt."""
     norm_ratio: float
     """Norm of what is added over the mean norm of the residual that it is added to."""
     steered: Bits
+    """Right by the first token."""
     unsteered: Bits
     prompted: Bits | None = None
     """Right under the vector's own presentation (under all of them, if it has several)."""
     whole_steered: Bits | None = None
-    """The whole answer is generated greedily."""
+    """The whole answer is generated greedily. Format 1 has it in some settings only."""
     whole_unsteered: Bits | None = None
     sweep: list[SweepPoint] = []
     """Filled where the layer alone was tuned in this setting."""
 
     @property
-    def key(self) -> tuple[str, str, str, str]:
+    def key(self) -> tuple[str, str, str, str, str]:
         """Tells the measurements of one case apart."""
-        return self.setting, self.layer_rule, self.length, self.source
+        return self.setting, self.layer_rule, self.length, self.source, self.donor
+
+
+class Filtered(NamedTuple):
+    """How many of the prompts that were tried for one set of means the model got right."""
+
+    source: str
+    """The model, if the means are transferred."""
+    presentation: str
+    length: str
+    right: int
+    tried: int
+    passed: bool
 
 
 class Case(Record):
@@ -66,6 +85,7 @@ class Case(Record):
     left_out: list[str] = []
     """Why measurements are missing. A case with no measurements and no error is a skip."""
     error: str = ""
+    filtered: list[Filtered] = []
     protocol: dict[str, str] = {}
     """Data and settings by name, the weights aside. Cases are comparable where these are equal."""
 
@@ -90,16 +110,22 @@ class Extraction(Record):
     disagreements: int = 0
     """Prompts that the filter passed and the Hugging Face model got wrong."""
     prompted: Bits | None = None
-    """Test items that the model gets right under this presentation."""
+    """Test items that the model gets right under this presentation, by the first token."""
+    whole_prompted: Bits | None = None
     instructions: list[Instruction] = []
     vector: list[float] = []
     """The function vector of this presentation's top heads."""
+    heads: list[Head] = []
+    head_search: str = ""
+    """The vector's own heads and how they were found. After a merge the model's may be others."""
 
 
 class HeadMap(Record):
     """Where one presentation's effect lies, averaged over the suite's tasks."""
 
     search: Literal["exact", "screened", "file"]
+    tasks: list[str] = []
+    """Those that passed this presentation's filter; none when the top heads come from a file."""
     top: list[Head]
     bottom: list[Head] = []
     effects: list[list[float]] = []
@@ -109,12 +135,14 @@ class HeadMap(Record):
 
 
 class HeadOverlap(Record):
-    """Two presentations side by side."""
+    """Two presentations side by side, on the tasks that passed both filters."""
 
     presentations: tuple[str, str]
     shared: list[Head]
     cosines: list[float]
     """Per shared head, the cosine of the two presentations' means, averaged over tasks."""
+    maps: dict[str, HeadMap] = {}
+    """Both presentations' maps on those tasks, where they are not the model's own."""
 
 
 class ModelRecord(Record):
@@ -128,12 +156,21 @@ class ModelRecord(Record):
     filter: str
     executor: str = ""
     device: str = ""
+    """Each device that computed something of these results."""
     head_maps: dict[str, HeadMap] = {}
     """By presentation: "demo", "instruction" and any others in the suite."""
     overlaps: list[HeadOverlap] = []
     extractions: list[Extraction] = []
     copyable: dict[str, float] = {}
-    """By task, the share of test items whose input starts with the target token."""
+    """By task, the first-token accuracy of repeating the input."""
+    chance: dict[str, float] = {}
+    """By task, the chance level of first tokens."""
+
+    def side_by_side(self, pair: tuple[str, str]) -> tuple[HeadMap, HeadMap]:
+        """Two of `head_maps`, on the tasks that both have."""
+        cut = (o.maps for o in self.overlaps if o.maps and set(o.presentations) == set(pair))
+        maps = next(cut, self.head_maps)
+        return maps[pair[0]], maps[pair[1]]
 
 
 class TaskRecord(Record):
@@ -141,12 +178,19 @@ class TaskRecord(Record):
     origin: str
     fingerprint: str
     chance: float
+    """Of whole answers."""
     items: list[tuple[str, str]]
     """The test items: input and answer."""
+    other_answers: dict[str, list[str]] = {}
+    """By input, where an item has several right answers."""
+    leaked: float | None = None
+    """The share of the items that training shows in another case, or reversed."""
+    suite: int = 0
+    """Tasks of one number were run together, and so chose their heads together."""
 
 
 class Results(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     created: str
     profile: str
     corpus: str
@@ -160,6 +204,19 @@ class Results(Record):
     tasks: dict[str, TaskRecord] = {}
     cases: list[Case] = []
 
+    @model_validator(mode="after")
+    def _upgrade(self) -> Self:
+        """Format 1 kept heads with the model alone. What it did not measure stays unset."""
+        for model in self.models.values() if self.format == 1 else ():
+            for one in model.extractions:
+                heads = model.head_maps.get(one.presentation)
+                if heads and not one.left_out:
+                    one.heads, one.head_search = heads.top, heads.search
+                    if heads.search != "file":
+                        heads.tasks = sorted({*heads.tasks, one.task})
+        self.format = 2
+        return self
+
     def rows(self) -> Iterator[tuple[Case, Measurement]]:
         return ((case, row) for case in self.cases for row in case.measurements)
 
@@ -170,4 +227,4 @@ class Results(Record):
     def load(cls, path: Path) -> "Results":
         """Read a results.json, or the one in a reports folder."""
         file = path / "results.json" if path.is_dir() else path
-        return load_record(cls, file, "a results file of format 1")
+        return load_record(cls, file, "a results file of format 1 or 2")

@@ -8,12 +8,12 @@ COLUMNS = (
     *("n", "accuracy", "unsteered", "delta", "delta_low", "delta_high"),
     *("length", "source", "heads", "scale", "prompted_n", "prompted_accuracy"),
     *("whole_accuracy", "whole_unsteered", "norm_ratio"),
+    *("whole_delta", "whole_delta_low", "whole_delta_high", "every_token", "donor"),
 )
 
 
 def figures(case: Case, row: Measurement) -> dict[str, str | int | float | None]:
     """The columns of results.csv, in order. None stands for what was not measured."""
-    delta = paired_delta(row.steered, row.unsteered)
     on_prompted = _steered_on_prompted(row)
     return {
         "model": case.model,
@@ -25,9 +25,7 @@ def figures(case: Case, row: Measurement) -> dict[str, str | int | float | None]
         "n": len(row.steered),
         "accuracy": _rounded_accuracy(row.steered),
         "unsteered": _rounded_accuracy(row.unsteered),
-        "delta": _rounded(delta.value),
-        "delta_low": _rounded(delta.low),
-        "delta_high": _rounded(delta.high),
+        **_delta("delta", row.steered, row.unsteered),
         "length": row.length,
         "source": row.source,
         "heads": row.head_count,
@@ -37,7 +35,17 @@ def figures(case: Case, row: Measurement) -> dict[str, str | int | float | None]
         "whole_accuracy": _rounded_accuracy(row.whole_steered),
         "whole_unsteered": _rounded_accuracy(row.whole_unsteered),
         "norm_ratio": float(f"{row.norm_ratio:.2g}"),
+        **_delta("whole_delta", row.whole_steered, row.whole_unsteered),
+        "every_token": int(row.every_token),
+        "donor": row.donor,
     }
+
+
+def _delta(name: str, steered: str | None, unsteered: str | None) -> dict[str, float | None]:
+    names = name, f"{name}_low", f"{name}_high"
+    if not (steered and unsteered):
+        return dict.fromkeys(names)
+    return dict(zip(names, map(_rounded, paired_delta(steered, unsteered)), strict=True))
 
 
 def _steered_on_prompted(row: Measurement) -> str | None:

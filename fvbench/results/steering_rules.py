@@ -4,63 +4,77 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from fvbench.results.evidence import (
+    Comparison,
     Evidence,
     Side,
     Term,
+    against_unsteered,
+    comparison,
     contrast,
     gain,
-    gain_over_unsteered,
     prompted_accuracy,
     shared,
     steered_accuracy,
     unsteered_accuracy,
 )
 from fvbench.results.intervals import Estimate
-from fvbench.results.judgement import Comparisons, Conclusion, Judgement, decide, fails, holds
+from fvbench.results.judgement import (
+    Comparisons,
+    Judgement,
+    decide,
+    decide_by_agreement,
+    holds,
+    unless_idle,
+)
 
 _SINGLES = ("demo", "instruction")
 _DEMO_MEANS = "instruction-heads-demo-means"
 _INSTRUCTION_MEANS = "demo-heads-instruction-means"
+_CONTROLS = ("instruction-random-direction", "instruction-random-heads", "instruction-wrong-task")
+_NO_LINEAGE = Judgement(
+    None, "inconclusive", "needs a lineage: a base model and at least one later checkpoint", (), {}
+)
 
 
 def instructions_steer(evidence: Evidence, models: Sequence[str]) -> Judgement:
     (model,) = models
     instruction = evidence.side(model, "instruction")
-    estimate = gain_over_unsteered(instruction)
+    steers = against_unsteered(instruction)
     controls = {
-        f"instruction - {name}": gain(instruction, evidence.side(model, name))
-        for name in ("random-direction", "random-heads", "wrong-task")
+        f"instruction - {name}": comparison(instruction, evidence.side(model, name))
+        for name in _CONTROLS
     }
     details = {
-        "tasks": _task_count(instruction),
         "unsteered accuracy": unsteered_accuracy(instruction),
         **_accuracies("instruction", instruction),
         **controls,
     }
-    return Judgement(estimate, *decide({"instruction - unsteered": estimate}, controls), details)
+    decision = decide({"instruction - unsteered": steers}, controls)
+    return Judgement(_gain(steers), *decision, instruction, details)
 
 
 def both_help(evidence: Evidence, models: Sequence[str]) -> Judgement:
     (model,) = models
-    joint, *singles = shared(*(evidence.side(model, name) for name in ("joint", *_SINGLES)))
-    alone = {f"joint - {n}": gain(joint, side) for n, side in zip(_SINGLES, singles, strict=True)}
+    joint, demo, instruction = shared(*(evidence.side(model, n) for n in ("joint", *_SINGLES)))
+    alone = {"joint - demo": comparison(joint, demo)}
+    alone["joint - instruction"] = comparison(joint, instruction)
     doubled = {
-        f"joint - {name}-twice": gain(joint, evidence.side(model, f"{name}-twice"))
+        f"joint - {name}-twice": comparison(joint, evidence.side(model, f"{name}-twice"))
         for name in _SINGLES
     }
     rescaled = evidence.side(model, "joint-rescaled")
     # These two have one norm, so what is left between them is not amplification.
-    controls = {"joint-rescaled - demo": gain(rescaled, evidence.side(model, "demo"))}
+    controls = {"joint-rescaled - demo": comparison(rescaled, evidence.side(model, "demo"))}
     details = {
-        "tasks": _task_count(joint),
         **_accuracies("joint", joint),
         **alone,
         **doubled,
         "joint - joint-rescaled": gain(joint, rescaled),
         **controls,
     }
-    over_the_better = min(filter(None, alone.values()), default=None)
-    return Judgement(over_the_better, *decide(alone | doubled, controls), details)
+    over_the_better = min(filter(None, map(_gain, alone.values())), default=None)
+    decision = unless_idle(decide(alone | doubled, controls), _regular(demo, instruction))
+    return Judgement(over_the_better, *decision, joint, details)
 
 
 def heads_serve_unequally(evidence: Evidence, models: Sequence[str]) -> Judgement:
@@ -72,68 +86,73 @@ def heads_serve_unequally(evidence: Evidence, models: Sequence[str]) -> Judgemen
     estimate = contrast(
         [Term(1, demo_means), Term(-1, demo), Term(-1, instruction_means), Term(1, instruction)]
     )
-    direct = gain(demo_means, instruction_means)
-    regular = {
-        "demo - unsteered": gain_over_unsteered(demo),
-        "instruction - unsteered": gain_over_unsteered(instruction),
-    }
+    direct, regular = comparison(demo_means, instruction_means), _regular(demo, instruction)
+    if estimate is None or direct is None:
+        return Judgement(None, "inconclusive", f"no task has all of {', '.join(names)}", (), {})
+    ends_higher = {f"{_DEMO_MEANS} - {_INSTRUCTION_MEANS}": direct}
     details = {
-        "tasks": _task_count(demo),
         **_accuracies(_DEMO_MEANS, demo_means),
         **_accuracies(_INSTRUCTION_MEANS, instruction_means),
         f"{_DEMO_MEANS} - demo": gain(demo_means, demo),
         f"{_INSTRUCTION_MEANS} - instruction": gain(instruction_means, instruction),
-        f"{_DEMO_MEANS} - {_INSTRUCTION_MEANS}": direct,
+        **ends_higher,
         **regular,
     }
-    if estimate is None:
-        return Judgement(None, "inconclusive", f"no task has all of {', '.join(names)}", details)
-    return Judgement(estimate, *_decide_asymmetry(estimate, direct, regular), details)
-
-
-def _decide_asymmetry(
-    losses: Estimate, direct: Estimate | None, regular: Comparisons
-) -> tuple[Conclusion, str]:
+    if idle := [label for label, found in regular.items() if not holds(found)]:
+        reason = f"nothing to lose by swapping heads: {'; '.join(idle)}"
+        return Judgement(estimate, "inconclusive", reason, demo, details)
     # The stronger FV has more to lose, and also leaves more behind. The two comparisons are
     # therefore biased in opposite directions, and only their agreement decides.
-    if idle := [label for label, estimate in regular.items() if not holds(estimate)]:
-        return "inconclusive", f"nothing to lose by swapping heads: {'; '.join(idle)}"
-    if holds(losses) and holds(direct):
-        return "supported", "demonstration means lose less by swapping heads, and end higher"
-    if fails(losses) and fails(direct):
-        return (
-            "contradicted",
-            "demonstration means neither lose less by swapping heads nor end higher",
-        )
-    return "inconclusive", "the losses and the final accuracies do not clearly agree"
+    loses_less = {
+        "what demonstration means keep on the other heads": direct._replace(gain=estimate)
+    }
+    return Judgement(estimate, *decide_by_agreement(loses_less | ends_higher), demo, details)
 
 
-def post_training_transfers(evidence: Evidence, models: Sequence[str]) -> Judgement:
+def transfer_steers(evidence: Evidence, models: Sequence[str]) -> Judgement:
     if len(models) < 2:
-        reason = "needs a lineage: a base model and at least one later checkpoint"
-        return Judgement(None, "inconclusive", reason, {})
+        return _NO_LINEAGE
+    base, last = models[0], models[-1]
+    sides = {model: evidence.side(base, "transfer", model) for model in models[1:]}
+    steers = {f"transfer from {m} - unsteered": against_unsteered(sides[m]) for m in sides}
+    label, found = list(steers.items())[-1]
+    source = _steers_itself(evidence, last)
+    decision = unless_idle(decide({label: found}, {}), source)
+    return Judgement(_gain(found), *decision, sides[last], {**steers, **source})
+
+
+def post_training_strengthens(evidence: Evidence, models: Sequence[str]) -> Judgement:
+    if len(models) < 2:
+        return _NO_LINEAGE
     base, last = models[0], models[-1]
     own = {model: evidence.side(model, "instruction") for model in models}
-    transfer = evidence.side(base, "transfer", last)
-    estimate = gain(transfer, own[base])
-    claims = {
-        f"transfer from {last} - unsteered": gain_over_unsteered(transfer),
-        f"transfer from {last} - the base model's own": estimate,
-        f"instruction: {last} - {base}": gain(own[last], own[base]),
+    sides = {model: evidence.side(base, "transfer", model) for model in models[1:]}
+    on_base = {
+        f"transfer from {model} - the base model's own": comparison(side, own[base])
+        for model, side in sides.items()
     }
-    earlier = {
-        f"transfer from {model} - the base model's own": gain(
-            evidence.side(base, "transfer", model), own[base]
-        )
-        for model in models[1:-1]
+    label, found = list(on_base.items())[-1]
+    claims = {label: found, f"instruction: {last} - {base}": comparison(own[last], own[base])}
+    source = _steers_itself(evidence, last)
+    decision = unless_idle(decide_by_agreement(claims), source)
+    details = {**claims, **on_base, **source, **_along_lineage(own)}
+    return Judgement(_gain(found), *decision, shared(sides[last], own[base])[0], details)
+
+
+def _regular(demo: Side, instruction: Side) -> Comparisons:
+    return {
+        "demo - unsteered": against_unsteered(demo),
+        "instruction - unsteered": against_unsteered(instruction),
     }
-    details = {
-        "tasks": _task_count(shared(transfer, own[base])[0]),
-        **claims,
-        **earlier,
-        **_along_lineage(own),
-    }
-    return Judgement(estimate, *decide(claims, {}), details)
+
+
+def _steers_itself(evidence: Evidence, model: str) -> Comparisons:
+    own = evidence.side(model, "instruction")
+    return {f"instruction - unsteered on {model}": against_unsteered(own)}
+
+
+def _gain(found: Comparison | None) -> Estimate | None:
+    return found.gain if found else None
 
 
 def _along_lineage(own: dict[str, Side]) -> dict[str, Estimate | str | None]:
@@ -143,18 +162,14 @@ def _along_lineage(own: dict[str, Side]) -> dict[str, Estimate | str | None]:
         return {}
     sides = dict(zip(measured, shared(*measured.values()), strict=True))
     return {
-        "tasks along the lineage": _task_count(next(iter(sides.values()))),
+        "tasks along the lineage": str(len(next(iter(sides.values())))),
         **{f"instruction accuracy of {model}": steered_accuracy(sides[model]) for model in sides},
         **{f"step: {new} - {old}": gain(sides[new], sides[old]) for old, new in pairwise(sides)},
     }
 
 
-def _accuracies(variant: str, side: Side) -> Comparisons:
+def _accuracies(variant: str, side: Side) -> dict[str, Estimate | None]:
     return {
         f"{variant} accuracy": steered_accuracy(side),
         f"{variant} accuracy on prompted items": prompted_accuracy(side),
     }
-
-
-def _task_count(side: Side) -> str:
-    return str(len(side))

@@ -1,17 +1,17 @@
 """Gathers the cases of all workers, and ends the run with reports and a summary."""
 
-from collections import Counter
-
 import pytest
 
 from fvbench.errors import FvbenchError
 from fvbench.report.summary import summary
-from fvbench.report.writing import append_step_summary, write_reports
+from fvbench.report.writing import append_step_summary, write_reports, written_lines
 from fvbench.results.baseline import update_baseline
 from fvbench.results.findings import all_findings
 from fvbench.results.records import Case, ModelRecord, Results
-from fvbench.session.options import baseline_path, folder
+from fvbench.session.gating import Judged, Stakes, gate_failures, gate_lines
+from fvbench.session.options import folder, recording_command
 from fvbench.session.outbox import News
+from fvbench.study.design import CaseId
 
 
 class Collector:
@@ -20,7 +20,9 @@ class Collector:
         self._frame: Results | None = None
         self._models: dict[str, ModelRecord] = {}
         self._cases: dict[tuple[str, str, str], Case] = {}
-        self._verdicts: Counter[str] = Counter()
+        self._judged: dict[CaseId, Judged] = {}
+        self._enforced: set[CaseId] = set()
+        self._failures: list[str] = []
         self.lines: list[str] = []
 
     def add(self, text: str) -> None:
@@ -28,20 +30,36 @@ class Collector:
         self._frame = self._frame or news.frame
         self._models |= {record.name: record for record in news.models}
         self._cases |= {(case.model, case.task, case.variant): case for case in news.cases}
-        self._verdicts.update(news.verdicts)
+        self._judged |= {each.case: each for each in news.judged}
+        self._enforced.update(news.enforced)
 
-    def finish(self, session: pytest.Session) -> None:
-        if self._frame is None or session.exitstatus == pytest.ExitCode.INTERRUPTED:
+    def finish(self, session: pytest.Session, stakes_json: str) -> None:
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             return
-        models, cases = dict(sorted(self._models.items())), sorted(self._cases.items())
-        results = self._frame.model_copy(update={"models": models, "cases": [c for _, c in cases]})
+        results = self._results()
         try:
-            self._conclude(results)
+            if results:
+                self._report(results)
         except FvbenchError as error:
-            self.lines.append(f"FAILED: {error}")
+            self._failures.append(str(error))
+        try:
+            if stakes_json:
+                self._gate(Stakes.model_validate_json(stakes_json), results)
+        except FvbenchError as error:
+            self._failures.append(str(error))
+        # The tests of findings measure cases too, but do not fail for them.
+        if broken := sorted({case.model for case in self._cases.values() if case.error}):
+            self._failures.append(f"cases of {', '.join(broken)} ended in an error")
+        self.lines += [f"FAILED: {failure}" for failure in self._failures]
+        if self._failures:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
-    def _conclude(self, results: Results) -> None:
+    def _results(self) -> Results | None:
+        models, cases = dict(sorted(self._models.items())), sorted(self._cases.items())
+        update = {"models": models, "cases": [case for _, case in cases]}
+        return self._frame.model_copy(update=update) if self._frame else None
+
+    def _report(self, results: Results) -> None:
         self.lines.append(summary(results))
         if not any(case.measurements for case in results.cases):
             raise FvbenchError("nothing was measured; earlier reports are left as they were")
@@ -50,28 +68,25 @@ class Collector:
             f"{m.name}: filter {m.filter}, {m.executor}" for m in results.models.values()
         ]
         reports = folder(self._config, self._config.option.fv_reports)
-        write_reports(results, reports)
+        self.lines += written_lines(reports, write_reports(results, reports, continuing=True))
         append_step_summary(results)
-        self.lines.append(f"reports: {reports / 'report.html'}, results.csv and more beside it")
-        if self._config.option.fv_update_baseline:
-            update_baseline(baseline_path(self._config), results)
-            self.lines.append(f"baseline updated: {baseline_path(self._config)}")
-        if self._verdicts:
-            counts = ", ".join(f"{n} {status}" for status, n in sorted(self._verdicts.items()))
-            self.lines.append(f"gate: {counts}")
-        # The tests of findings measure cases too, but do not fail for them.
-        if broken := sorted({case.model for case in results.cases if case.error}):
-            raise FvbenchError(f"cases of {', '.join(broken)} ended in an error")
-        if self._verdicts["not comparable"]:
-            raise FvbenchError(
-                "the baseline is not comparable with this run (-rs shows why); "
-                "record a new one with --fv-update-baseline"
-            )
+
+    def _gate(self, stakes: Stakes, results: Results | None) -> None:
+        judged, command = [*self._judged.values()], recording_command(self._config, stakes.against)
+        self.lines += gate_lines(stakes, judged)
+        self._failures += gate_failures(stakes, judged, self._enforced, command)
+        if not stakes.recording:
+            return
+        regressed = any(verdict.status == "regressed" for _, verdict in judged)
+        if results is None or self._failures or (regressed and not stakes.accepting):
+            raise FvbenchError(f"nothing was recorded in {stakes.baseline}")
+        update_baseline(stakes.baseline, results)
+        self.lines.append(f"baseline updated: {stakes.baseline}")
 
 
 def _findings(results: Results) -> list[str]:
     return [
-        f"finding {finding.number}, {finding.subject}: {finding.verdict}"
+        f"finding {finding.label}, {finding.subject}: {finding.verdict} ({finding.basis})"
         for finding in all_findings(results)
         if finding.estimate
     ]

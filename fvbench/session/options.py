@@ -1,17 +1,20 @@
-"""From pytest's options and hooks to a design and a gate."""
+"""From pytest's options and hooks to a design."""
 
 import itertools
+import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from fvbench.errors import FvbenchError
-from fvbench.files import BUNDLED
-from fvbench.results.baseline import Baseline
-from fvbench.results.gate import Gate
 from fvbench.study.design import Design
 from fvbench.suite import load_suite, parse_assignments
+
+_SECRET = re.compile(r"\w+://.*|(?<=vllm[.=]).*", re.DOTALL)
+"""A server's address may hold a password, and an engine's arguments a token."""
 
 
 def design_of(config: pytest.Config) -> Design:
@@ -38,41 +41,31 @@ def folder(config: pytest.Config, path: Path) -> Path:
     return config.invocation_params.dir / path.expanduser()
 
 
-def baseline_path(config: pytest.Config) -> Path:
-    return folder(config, config.option.fv_baseline or config.option.fv_reports / "baseline.json")
+def require_no_stray_folders(config: pytest.Config) -> None:
+    """A shell glob gives a flag its first match, and pytest would search the others for tests."""
+    if not (config.option.fv_model or config.option.fv_task_dir):
+        return
+    folders = [path for name in config.args if (path := folder(config, Path(name))).is_dir()]
+    for path in folders:
+        if not any(any(path.rglob(pattern)) for pattern in config.getini("python_files")):
+            raise FvbenchError(
+                f"{path} holds no tests. --fv-model and --fv-task-dir take one value each: repeat "
+                "the flag, or join the models of a lineage with commas"
+            )
 
 
-def gate_of(config: pytest.Config, design: Design) -> tuple[Gate | None, str]:
-    """The gate, if there is one, and a line about it."""
-    option, path, suite = config.option, baseline_path(config), design.suite
-    asked = option.fv_baseline or option.fv_baseline_model
-    if option.fv_update_baseline:
-        if path.exists():
-            Baseline.load(path)  # refuse before the work, not after it
-        return None, f"will be recorded in {path}"
-    if not asked and not path.exists():
-        return None, "none"
-    baseline = Baseline.load(path)
-    if not asked and (other := _of_another_study(path, baseline, design)):
-        return None, f"{path} is not comparable ({other}), so nothing is gated"
-    against = {suite.model_names[-1]: option.fv_baseline_model} if option.fv_baseline_model else {}
-    if not against and not {entry.model for entry in baseline.cases} & {*suite.model_names}:
-        message = f"{path} has none of this run's models"
-        if asked:
-            raise FvbenchError(f"{message}; name the one to hold against with --fv-baseline-model")
-        return None, f"{message}, so nothing is gated"
-    return Gate(baseline, suite.model_names, against, suite.tolerance), str(path)
-
-
-def _of_another_study(path: Path, baseline: Baseline, design: Design) -> str:
-    """Why a baseline that nobody asked for has nothing to say about this run; else ""."""
-    if baseline.profile != design.suite.profile or baseline.task_names() - {*design.tasks}:
-        return "another profile or other tasks"
-    # A clone comes with the default suite's baseline. Trying other settings there is no failure.
-    if path.resolve() == (BUNDLED / "reports" / "baseline.json").resolve():
-        protocols = (design.protocol(case.task, case.variant) for case in design.cases())
-        if design.suite != load_suite() and not any(
-            p in baseline.protocols.values() for p in protocols
-        ):
-            return "it is the default suite's"
-    return ""
+def recording_command(config: pytest.Config, against: Mapping[str, str]) -> str:
+    """This run's command, changed to record the models that it is held against."""
+    given = (
+        getattr(plugin, "fvbench_command", None)
+        for plugin in config.invocation_params.plugins or ()
+    )
+    words = iter(next(filter(None, given), ["pytest", *map(str, config.invocation_params.args)]))
+    kept = []
+    for word in words:
+        if word == "--fv-baseline-model":
+            next(words)
+        elif not word.startswith(("--fv-baseline-model=", "--fv-update-baseline")):
+            parts = (against.get(part, part) for part in re.split("([=,])", word))
+            kept.append(_SECRET.sub("...", "".join(parts)))
+    return shlex.join([*kept, "--fv-update-baseline"])

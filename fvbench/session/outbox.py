@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from fvbench.results.gate import Verdict
 from fvbench.results.records import Case, ModelRecord, Record, Results
+from fvbench.session.gating import Judged
 from fvbench.study.design import CaseId
 from fvbench.study.provenance import empty_results
 from fvbench.study.study import Study
@@ -13,8 +15,9 @@ class News(Record):
     """All but the models and cases; sent once."""
     models: list[ModelRecord] = []
     cases: list[Case] = []
-    verdicts: list[str] = []
-    """Statuses that the gate gave."""
+    judged: list[Judged] = []
+    enforced: list[CaseId] = []
+    """Those of `judged` whose verdict a test has acted on."""
 
 
 class Outbox:
@@ -30,14 +33,20 @@ class Outbox:
         for case in cases:
             if case not in self._sent:
                 self._news.cases.append(study.case(case))
-            if case.model not in self._sent and (record := study.model_record(case.model)):
-                self._news.models.append(record)
-            self._sent |= {case, case.model}
+            models = {
+                case.model,
+                *study.design.sources(case.model, study.design.variants[case.variant]),
+            }
+            self._news.models += filter(None, map(study.model_record, sorted(models - self._sent)))
+            self._sent |= {case, *models}
 
-    def add_verdict(self, status: str) -> None:
-        self._news.verdicts.append(status)
+    def add_verdict(self, case: CaseId, verdict: Verdict) -> None:
+        self._news.judged.append(Judged(case, verdict))
+
+    def add_enforced(self, case: CaseId) -> None:
+        self._news.enforced.append(case)
 
     def take(self) -> str:
         """JSON, or "" if there is nothing new."""
         news, self._news = self._news, News()
-        return news.model_dump_json() if news.cases or news.verdicts else ""
+        return news.model_dump_json() if news.cases or news.judged or news.enforced else ""

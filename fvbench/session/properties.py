@@ -8,7 +8,7 @@ from fvbench.results.findings import Finding
 from fvbench.results.records import Case
 from fvbench.results.rows import figures
 
-_NAMING = {"model", "task", "variant", "setting", "layer_rule", "length", "source"}
+_NAMING = {"model", "task", "variant", "setting", "layer_rule", "length", "source", "donor"}
 _BENCHMARK_OUTPUTS = ("benchmark_json", "benchmark_save", "benchmark_autosave")
 
 

@@ -4,15 +4,17 @@ import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytest
 
 from fvbench.errors import Fatal, FvbenchError, require_extra
+from fvbench.report.folder import ReportsFolder
 from fvbench.results.findings import FINDINGS, Finding, judge
-from fvbench.results.gate import Gate, Verdict
+from fvbench.results.gate import Verdict
 from fvbench.results.records import Case
-from fvbench.session.options import design_of, folder, gate_of
+from fvbench.session.gating import Gating, gating_of
+from fvbench.session.options import design_of, folder, require_no_stray_folders
 from fvbench.session.outbox import Outbox
 from fvbench.session.progress import progress
 from fvbench.session.properties import case_properties, finding_properties, publish
@@ -21,7 +23,7 @@ from fvbench.session.workers import claim_share
 from fvbench.store import Store
 from fvbench.study.design import CaseId, Design
 from fvbench.study.resident import filter_name
-from fvbench.study.study import Study
+from fvbench.study.study import Job, Study
 
 
 class Parameter(NamedTuple):
@@ -29,7 +31,7 @@ class Parameter(NamedTuple):
 
     id: str
     cases: Sequence[CaseId]
-    finding: int = 0
+    finding: str = ""
     models: Sequence[str] = ()
 
 
@@ -42,6 +44,9 @@ class Run:
         self._to_controller: dict[str, object] = getattr(config, "workeroutput", {})
         self._worker = getattr(config, "workerinput", None)
         self.header: list[str] = []
+        self.stakes = ""
+        """As JSON, if a baseline is in force."""
+        self._verdicts: dict[CaseId, Verdict] = {}
         self.outbox = Outbox()
 
     @cached_property
@@ -49,35 +54,38 @@ class Run:
         return design_of(self._config)
 
     @cached_property
-    def _gate(self) -> tuple[Gate | None, str]:
-        return gate_of(self._config, self.design)
+    def _gating(self) -> Gating:
+        return gating_of(self._config, self.design)
 
     def parameters(self, fixture: str) -> list[Parameter]:
-        """An error waits for `select`, where pytest shows it as one line."""
+        """An error waits for `prune`, where pytest shows it as one line."""
         try:
             return self._parameters(fixture)
         except FvbenchError as error:
             self._error = error
             return []
 
-    def select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
-        try:
-            self._select(items, fixtures)
-        except FvbenchError as error:
-            raise pytest.UsageError(str(error)) from None
-
-    def _select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
+    def prune(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
+        """pytest would show a test without parameters, such as the gate's without a baseline."""
         if self._error:
-            raise self._error
-        given = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
-        ours = {item: p[name] for item, p in given.items() for name in fixtures if name in p}
-        # pytest would show a test without parameters, such as the gate's without a baseline.
+            raise pytest.UsageError(str(self._error))
+        ours = _parameters_of(items, fixtures)
         items[:] = [i for i in items if i not in ours or isinstance(ours[i], Parameter)]
-        selected = [case for p in ours.values() if isinstance(p, Parameter) for case in p.cases]
+
+    def select(self, items: list[pytest.Item], fixtures: Sequence[str]) -> None:
+        """Takes the tests that will run."""
+        if self._error:
+            return
+        ours = _parameters_of(items, fixtures).values()
+        selected = [case for parameter in ours for case in parameter.cases]
         cache_folder = self._option.fv_cache and folder(self._config, self._option.fv_cache)
         self.study = Study(self.design, Store(cache_folder), selected)
-        if selected and not self._option.collectonly:
-            self._check_before_work()
+        try:
+            require_no_stray_folders(self._config)
+            if selected and not self._option.collectonly:
+                self._check_before_work()
+        except FvbenchError as error:
+            raise pytest.UsageError(str(error)) from None
 
     def _check_before_work(self) -> None:
         design, suite = self.design, self.design.suite
@@ -85,7 +93,7 @@ class Run:
         self.header = self._to_controller["fvbench_header"] = [
             f"fvbench: profile {suite.profile}, filter {' and '.join(sorted(filters))}, "
             f"{suite.dtype}, corpus {suite.corpus}, seed {suite.seed}",
-            f"baseline: {self._gate[1]}",
+            f"baseline: {self._gating.line}",
         ]
         if self._option.fv_slurm:
             require_extra("submitit", "slurm")
@@ -97,6 +105,23 @@ class Run:
             tempfile.TemporaryFile(dir=reports).close()
         except OSError as error:
             raise FvbenchError(f"cannot write to {reports}: {error.strerror}") from error
+        if self._option.fv_jobs:
+            self._chosen_jobs()
+            return
+        ReportsFolder(reports)
+        self._gating.require_all_models()
+        if stakes := self._gating.stakes:
+            selected = {case.model for case in self.study.selected}
+            stakes.under_test = [model for model in suite.model_names if model in selected]
+            stakes.unselected = [model for model in suite.model_names if model not in selected]
+            self.stakes = self._to_controller["fvbench_stakes"] = stakes.model_dump_json()
+
+    def _chosen_jobs(self) -> list[Job]:
+        jobs = {str(number): job for number, job in enumerate(self.study.jobs())}
+        numbers = [number.strip() for number in self._option.fv_jobs.split(",")]
+        if not jobs.keys() >= set(numbers):
+            raise FvbenchError(f"--fv-jobs takes numbers from 0 to {len(jobs) - 1}, with commas")
+        return [jobs[number] for number in numbers]
 
     def compute(self) -> None:
         worker = self._worker
@@ -105,7 +130,7 @@ class Run:
             claim_share(index, worker["workercount"])
         jobs, invocation = self.study.jobs(), self._config.invocation_params
         if self._option.fv_jobs:
-            jobs = [jobs[int(number)] for number in self._option.fv_jobs.split(",")]
+            jobs = self._chosen_jobs()
         bar = progress(jobs, self.design, shown=not index)
         with self._ending_on_fatal(), self._uncaptured(), bar as tell:
             if self._option.fv_slurm and not self._option.fv_jobs:
@@ -119,6 +144,9 @@ class Run:
     def cases(self, parameter: Parameter) -> list[Case]:
         with self._ending_on_fatal():
             self.outbox.add_cases(self.study, parameter.cases)
+        # Every case is held against the baseline, whether or not its test asks for that.
+        for case in parameter.cases:
+            self._verdict(self.study.case(case))
         return [self.study.case(case) for case in parameter.cases]
 
     def case(self, request: pytest.FixtureRequest) -> Case:
@@ -135,23 +163,38 @@ class Run:
 
     def verify(self, case: Case) -> None:
         """Fail a case that broke or regressed; skip one that the model cannot do."""
+        name = CaseId(case.model, case.task, case.variant)
         if case.error:
+            self.outbox.add_enforced(name)
             pytest.fail(case.error, pytrace=False)
-        if gate := self._gate[0]:
-            self._enforce(gate.check(case, self.design.items[case.task].test))
+        self._enforce(name, self._verdict(case))
         if not case.measurements:
             pytest.skip(f"{self.design.label(case.model)}, {case.task}: {'; '.join(case.left_out)}")
 
     def verify_across_tasks(self, cases: Sequence[Case]) -> None:
         """Fail a variant that dropped over all tasks, by too little to show on any one."""
-        if gate := self._gate[0]:
-            verdict = gate.check_variant(cases)
-            self._enforce(verdict)
+        if self._gating.gate and cases:
+            name, verdict = (
+                CaseId(cases[0].model, "", cases[0].variant),
+                self._gating.gate.check_variant(cases),
+            )
+            self.outbox.add_verdict(name, verdict)
+            self._enforce(name, verdict)
             if verdict.status == "no baseline":
                 pytest.skip(verdict.message)
 
-    def _enforce(self, verdict: Verdict) -> None:
-        self.outbox.add_verdict(verdict.status)
+    def _verdict(self, case: Case) -> Verdict | None:
+        name = CaseId(case.model, case.task, case.variant)
+        if self._gating.gate and name not in self._verdicts:
+            self._verdicts[name] = self._gating.gate.check(case, self.design.items[case.task].test)
+            self.outbox.add_verdict(name, self._verdicts[name])
+        return self._verdicts.get(name)
+
+    def _enforce(self, name: CaseId, verdict: Verdict | None) -> None:
+        stakes = self._gating.stakes
+        if verdict is None or stakes is None or stakes.accepting:
+            return
+        self.outbox.add_enforced(name)
         if verdict.status == "regressed":
             pytest.fail(verdict.message, pytrace=False)
         if verdict.status == "not comparable":
@@ -159,12 +202,17 @@ class Run:
 
     def _parameters(self, fixture: str) -> list[Parameter]:
         design, cases = self.design, self.design.cases()
-        label = cache(design.label)
+        if not cases:
+            raise FvbenchError(
+                "the suite has no cases: it needs a presentation, `transfer` needs a lineage, and "
+                'the tuned variants need the layer rule "tuned"'
+            )
+        label, gated = cache(design.label), self._gating.has_entries
         if fixture == "fv_case":
             return [Parameter(f"{label(c.model)}-{c.task}-{c.variant}", [c]) for c in cases]
         if fixture == "fv_across_tasks":
             grouped: dict[tuple[str, str], list[CaseId]] = {}
-            for case in cases if self._gate[0] else ():
+            for case in cases if gated else ():
                 if not design.variants[case.variant].control:
                     grouped.setdefault((label(case.model), case.variant), []).append(case)
             return [Parameter("-".join(names), group) for names, group in grouped.items()]
@@ -172,9 +220,9 @@ class Run:
         lineages = [lineage for lineage in design.suite.models if len(lineage) > 1]
         return [
             Parameter(
-                f"{','.join(map(label, models))}-finding{claim.number}",
+                f"{','.join(map(label, models))}-finding{claim.label}",
                 [case for case in cases if case.model in models],
-                claim.number,
+                claim.label,
                 models,
             )
             for claim in FINDINGS
@@ -192,3 +240,8 @@ class Run:
         except Fatal as error:
             self._to_controller["fvbench_fatal"] = str(error)
             pytest.exit(str(error), returncode=pytest.ExitCode.INTERRUPTED)
+
+
+def _parameters_of(items: Sequence[pytest.Item], fixtures: Sequence[str]) -> dict[pytest.Item, Any]:
+    given = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
+    return {item: p[name] for item, p in given.items() for name in fixtures if name in p}

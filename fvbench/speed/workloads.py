@@ -17,6 +17,7 @@ from fvbench.method import heads
 from fvbench.method.items import demonstrated, in_setting
 from fvbench.method.means import Means
 from fvbench.method.presentations import Instruction, Presentation, Trial
+from fvbench.method.scoring import Scorer, answer_key
 from fvbench.method.successes import Judge, best_instructions, fitting
 from fvbench.prompts import Prompt, Tokenizer
 from fvbench.results.records import Head
@@ -123,7 +124,9 @@ class Workloads:
         sizes = load_suite(None, {"profile": "paper", "sizes": {"selection": selection}}).sizes
         items, every = self.items.extraction[:_ITEMS], self.task.instructions.values()
         texts = list(dict.fromkeys(itertools.chain(self.texts, *every)))[:_CANDIDATES]
-        judge = Judge(Instruction(), self.tokenizer, HfFilter(lambda: self.engine))
+        key = answer_key(self.tokenizer, self.task.answers, self.items.test)
+        scorer = Scorer(self.tokenizer, self.task.answers, key)
+        judge = Judge(Instruction(), scorer, HfFilter(lambda: self.engine))
 
         def figures(time: float, best: dict[str, float]) -> dict[str, float]:
             slow = filtering_seconds(self.engine, self.tokenizer, texts, items)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import re
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,14 +12,16 @@ from fvbench.method.evaluation import Evaluation, Measured, bits
 from fvbench.method.means import Means
 from fvbench.method.placements import Ingredient, Recipe
 from fvbench.method.variants import Part, Variant
-from fvbench.results.records import Case
+from fvbench.results.records import Case, Filtered
 from fvbench.study.localization import Localization
 from fvbench.study.stages import Source, Stages
 
 _EVALUATION_SIZES = (
     *("shots", "heads", "layer_step", "tuned_heads", "tuned_scales"),
-    *("swept_settings", "whole_answer_settings"),
+    "swept_settings",
 )
+_DONORS = 3
+"""One other task might happen to steer for this one, or against it."""
 
 
 class Slot(NamedTuple):
@@ -43,8 +45,7 @@ class Cases:
         recipes: dict[str, Recipe] = {}
         for slot in (slot for name in variants for slot in self._slots(name)):
             with only_if_possible():
-                recipe = self.recipe(task, slot)
-                recipes[self._key(task, recipe)] = recipe
+                recipes |= {self._key(task, recipe): recipe for recipe in self.recipes(task, slot)}
         self._measure(task, recipes)
 
     def case(self, task: str, name: str) -> Case:
@@ -55,7 +56,8 @@ class Cases:
         for slot in self._slots(name):
             source = slot.source if variant.transfer else ""
             try:
-                rows = self.measured(task, slot).measurements
+                case.filtered += [f for f in self._filtered(task, slot) if f not in case.filtered]
+                rows = [row for each in self.measured(task, slot) for row in each.measurements]
                 notes = {"source": source, "prompted": self._prompted(task, slot)}
                 case.measurements += [row.model_copy(update=notes) for row in rows]
             except LeftOut as reason:
@@ -67,20 +69,31 @@ class Cases:
                 case.error = str(error)
         return case
 
-    def measured(self, task: str, slot: Slot) -> Measured:
-        recipe = self.recipe(task, slot)
-        key = self._key(task, recipe)
-        return self._measure(task, {key: recipe})[key]
+    def measured(self, task: str, slot: Slot) -> list[Measured]:
+        recipes = {self._key(task, recipe): recipe for recipe in self.recipes(task, slot)}
+        found = self._measure(task, recipes)
+        self.stages.devices |= {each.device for each in found.values()}
+        return [found[key] for key in recipes]
 
-    def recipe(self, task: str, slot: Slot) -> Recipe:
-        owner, sizes = self._models(slot.source), self._suite.sizes
-        count = max(sizes.tuned_heads) if slot.variant.tuned else sizes.heads
-        ingredients = tuple(
+    def recipes(self, task: str, slot: Slot) -> list[Recipe]:
+        """One, or one for each task that lends its means."""
+        owner, sizes, parts = self._models(slot.source), self._suite.sizes, slot.variant.parts
+        count = max(sizes.heads, *sizes.tuned_heads) if slot.variant.tuned else sizes.heads
+        own = [
             Ingredient(owner._means(task, part, slot.length), owner.localization.heads(part, count))
-            for part in slot.variant.parts
-        )
+            for part in parts
+        ]
+
+        def ingredients(donor: str) -> Iterator[Ingredient]:
+            for part, each in zip(parts, own, strict=True):
+                lent = part.task == "other"
+                yield each._replace(means=owner._means(donor, part, slot.length)) if lent else each
+
         seed = seeded(self._suite.seed, task, slot.variant.name).getrandbits(63)
-        return Recipe(slot.variant, ingredients, seed, slot.length)
+        return [
+            Recipe(slot.variant, tuple(ingredients(donor)), seed, slot.length, donor)
+            for donor in owner._donors(task, slot)
+        ]
 
     def _slots(self, name: str) -> list[Slot]:
         variant = self._design.variants[name]
@@ -96,22 +109,43 @@ class Cases:
     def _means(self, task: str, part: Part, length: str) -> Means:
         source = self._source(task, part, length)
         try:
-            own = self.stages.means(source)
+            return self.stages.means(source)
         except LeftOut as reason:
             raise LeftOut(f"{' '.join(source[1:]).strip()}: {reason}") from None
-        if part.task == "own":
-            return own
-        # Relatives, such as english-french and english-german, would partly steer for each other.
-        others = [name for name in self._design.tasks if _first_word(name) != _first_word(task)]
-        for other in seeded(self._suite.seed, "wrong task", task).sample(others, len(others)):
+
+    def _donors(self, task: str, slot: Slot) -> list[str]:
+        lent = [part for part in slot.variant.parts if part.task == "other"]
+        if not lent:
+            return [""]
+
+        def can_lend(other: str) -> bool:
             with contextlib.suppress(LeftOut):
-                return self.stages.means(source._replace(task=other))
-        raise LeftOut(f"no unrelated task of the suite has {part.means} means")
+                return all(self._means(other, part, slot.length).used for part in lent)
+            return False
+
+        able = filter(can_lend, self._design.unrelated_tasks(task))
+        if donors := sorted(itertools.islice(able, _DONORS)):
+            return donors
+        raise LeftOut(f"no unrelated task of the suite has {lent[0].means} means")
+
+    def _filtered(self, task: str, slot: Slot) -> Iterator[Filtered]:
+        for part in slot.variant.parts:
+            source = self._source(task, part, slot.length)
+            with contextlib.suppress(LeftOut):
+                found = self._models(slot.source).stages.filtered(source)
+                yield Filtered(
+                    source=slot.source if slot.variant.transfer else "",
+                    presentation=source.presentation,
+                    length=source.length,
+                    right=found.right,
+                    tried=found.tried,
+                    passed=not found.shortfall,
+                )
 
     def _prompted(self, task: str, slot: Slot) -> str | None:
         sources = {self._source(task, part, slot.length) for part in slot.variant.parts}
         try:
-            right = [self.stages.prompted(source).right for source in sources]
+            right = [self.stages.prompted(source).first for source in sources]
         except LeftOut:
             return None
         return bits("0" not in item for item in zip(*right, strict=True))
@@ -123,13 +157,13 @@ class Cases:
             self._design.item_keys[task],
             dataclasses.asdict(recipe.variant),
             [(means.fingerprint, heads) for means, heads in recipe.ingredients],
-            (recipe.seed, recipe.length, suite.settings, suite.layer_rules),
+            (recipe.seed, recipe.length, recipe.donor, suite.settings, suite.layer_rules),
             [getattr(suite.sizes, name) for name in _EVALUATION_SIZES],
         )
 
     def _measure(self, task: str, recipes: dict[str, Recipe]) -> dict[str, Measured]:
         store, subject = self.stages.store, self.stages.subject
-        self.stages.tokens(task)
+        self.stages.answer_key(task)
 
         def stored() -> dict[str, Measured]:
             return {key: found for key in recipes if (found := store.read(key, Measured))}
@@ -137,8 +171,8 @@ class Cases:
         def compute() -> dict[str, Measured]:
             found = stored()
             if missing := [key for key in recipes if key not in found]:
-                items = self._design.items[task]
-                evaluation = Evaluation(subject.engine(), subject.tokenizer(), items, self._suite)
+                items, scorer = self._design.items[task], self.stages.scorer(task)
+                evaluation = Evaluation(subject.engine(), scorer, items, self._suite)
                 try:
                     measured = evaluation.measure([recipes[key] for key in missing])
                 except LeftOut as reason:  # of the prompts, which all variants share
@@ -155,10 +189,6 @@ class Cases:
         with store.locked(self.stages.key("measured", self._design.item_keys[task])):
             # If they fail together, each is tried alone: one vector may overflow and no other.
             return self.stages.attempt(digest(sorted(recipes)), compute)
-
-
-def _first_word(name: str) -> str:
-    return re.split("[-_]", name)[0]
 
 
 @contextlib.contextmanager

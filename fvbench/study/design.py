@@ -1,9 +1,10 @@
 """What a suite asks for, with every name checked. Loads nothing heavy."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,21 @@ from pydantic import TypeAdapter, ValidationError
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.errors import Fatal, FvbenchError, unknown
 from fvbench.hashing import digest
+from fvbench.method.fingerprints import fingerprint
 from fvbench.method.items import partition
-from fvbench.method.presentations import PRESENTATIONS, Presentation
+from fvbench.method.presentations import PRESENTATIONS, Presentation, Trial
 from fvbench.method.variants import Variant, variants_of
+from fvbench.prompts import Tokenizer
+from fvbench.results.protocols import METHOD
 from fvbench.suite import Suite, limit
 from fvbench.tasks.corpus import corpus_fingerprint, read_corpus
+from fvbench.tasks.kinship import Kinship, Traits, kinship
 from fvbench.tasks.library import Library
 from fvbench.tasks.task import Task
 from fvbench.tasks.top_heads import read_top_heads
+
+_METHOD_VERSION = "2"
+"""Raised when a figure comes to mean something else, so that old baselines are not compared."""
 
 
 class CaseId(NamedTuple):
@@ -48,6 +56,10 @@ class Design:
         for name in self.top_heads.keys() - self.presentations:
             raise unknown("presentation in top_heads", name, self.presentations)
         self.corpus = corpus_fingerprint(suite.corpus)
+        self._presentation_key = cache(
+            lambda p, t: fingerprint(self.presentations[p], self.tasks[t])
+        )
+        self._traits = cache(lambda name: Traits(name, self.tasks[name].pairs))
 
     def cases(self) -> list[CaseId]:
         return [
@@ -69,6 +81,41 @@ class Design:
         ]
         return list(dict.fromkeys(name for line in lineages for name in line if name != model))
 
+    def base_of(self, model: str) -> str:
+        return next((line[0] for line in self.suite.models if model in line[1:]), model)
+
+    def unrelated_tasks(self, task: str) -> Iterator[str]:
+        """In a random order, which goes on from the task's own place so that all take turns."""
+        names = self._shuffled_tasks
+        start = names.index(task)
+        for step in range(1, len(names)):
+            other = names[(start + step) % len(names)]
+            if kinship(self._traits(task), self._traits(other)) == Kinship.UNRELATED:
+                yield other
+
+    def sample_prompts(self, tokenizer: Tokenizer) -> list[list[int]]:
+        """A prompt without a presentation and one of each, on which to check the engine."""
+        task = next(iter(self.tasks.values()))
+        query, *shown = self.items[task.name].extraction[:3]
+        instruction = next(itertools.chain(*task.instructions.values()), "")
+        prompts = []
+        for each in (Presentation(), *self.presentations.values()):
+            trial = Trial(query, instruction * each.instructed, tuple(shown) * each.demonstrated)
+            with contextlib.suppress(Exception):  # the presentation's own cases report it
+                prompts += [prompt.ids for prompt in each.prompts([trial], tokenizer)]
+        return prompts
+
+    def require_enough_heads(self, model: str, total: int) -> None:
+        """A control that has to use the top heads is no control."""
+        count, parts = self.suite.sizes.heads, [p for v in self.variants.values() for p in v.parts]
+        most = total // 2 if any(part.which != "top" for part in parts) else total
+        if count > most:
+            why = ", so that the controls can use others" if most < total else ""
+            raise FvbenchError(
+                f"sizes.heads is {count}, but {model} has {total} heads: set it to {most} or "
+                f"fewer{why}"
+            )
+
     def label(self, model: str) -> str:
         """As much of the end of a model's name as tells it from the suite's others."""
         others = [Path(name).parts for name in self.suite.model_names if name != model]
@@ -83,7 +130,7 @@ class Design:
         """Asks the hub for commits and configurations, so collection alone does not use it."""
         found = {name: resolve(name) for name in self.suite.model_names}
         for model, checkpoint in found.items():
-            self._check_top_heads(checkpoint)
+            self._check_heads(checkpoint)
             sources = {name for v in self.variants.values() for name in self.sources(model, v)}
             for source in sorted(sources):
                 if found[source].shape() != checkpoint.shape():
@@ -98,11 +145,14 @@ class Design:
         """All that a case's numbers depend on, but for the weights and the code."""
         suite, row = self.suite, self.variants[variant]
         return {
+            METHOD: _METHOD_VERSION,
             "data": self.tasks[task].fingerprint,
             "tasks and instructions of the suite": self._suite_data,
             "corpus": self.corpus,
             "variant": digest(dataclasses.asdict(row)),
-            "presentations": digest([self.presentation_keys[n] for n in sorted(row.presentations)]),
+            "presentations": digest(
+                [self._presentation_key(n, task) for n in sorted(row.presentations)]
+            ),
             "top_heads": digest(self.top_heads),
             "settings": ", ".join(sorted(suite.settings)),
             "layer_rules": ", ".join(sorted(suite.layer_rules)),
@@ -112,8 +162,8 @@ class Design:
         }
 
     @cached_property
-    def presentation_keys(self) -> dict[str, str]:
-        return {name: each.fingerprint() for name, each in self.presentations.items()}
+    def _shuffled_tasks(self) -> list[str]:
+        return sorted(self.tasks, key=lambda name: digest(self.suite.seed, name))
 
     @cached_property
     def corpus_lines(self) -> list[str]:
@@ -172,8 +222,10 @@ class Design:
             and (not row.tuned or "tuned" in self.suite.layer_rules)
         }
 
-    def _check_top_heads(self, checkpoint: Checkpoint) -> None:
+    def _check_heads(self, checkpoint: Checkpoint) -> None:
         layers, heads, *_ = checkpoint.shape()
+        if layers and heads:
+            self.require_enough_heads(checkpoint.name, layers * heads)
         for name, listed in self.top_heads.items():
             file = self.suite.top_heads[name]
             if len(listed) < self.suite.sizes.heads:

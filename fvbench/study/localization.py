@@ -1,9 +1,10 @@
 """One model's sets of heads, chosen over all of the suite's tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
+from typing import TypeVar
 
-from fvbench.errors import LeftOut
+from fvbench.errors import Fatal, FvbenchError, LeftOut
 from fvbench.hashing import seeded
 from fvbench.method import heads
 from fvbench.method.heads import EffectMap, Effects
@@ -11,17 +12,25 @@ from fvbench.method.variants import Part
 from fvbench.results.records import Head, HeadMap
 from fvbench.study.stages import Source, Stages
 
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
 LEAST_OVER = ("demo", "instruction")
 """The least important heads matter to neither of these."""
 
 
 class Localization:
-    def __init__(self, stages: Stages) -> None:
+    """`tasks` narrows the choice to some of the suite's."""
+
+    def __init__(self, stages: Stages, tasks: tuple[str, ...] | None = None) -> None:
         self._stages, self._design = stages, stages.design
         self._suite = stages.design.suite
         self._count = self._suite.sizes.heads
-        self._candidates = cache(self._find_candidates)
-        self._map = cache(self._effect_map)
+        self.tasks = dict.fromkeys(self._design.tasks if tasks is None else tasks)
+        self._candidates = _once(self._find_candidates)
+        self._map = _once(self._effect_map)
+        self._passed = _once(self._tasks_passed)
+        self.side_by_side = _once(self._on_shared_tasks)
 
     def heads(self, part: Part, count: int) -> list[Head]:
         match part.which:
@@ -41,12 +50,21 @@ class Localization:
         """The source's effects, exact at least for the heads that could be top or bottom."""
         return self._stages.patched(source, self._candidates(source.presentation))
 
+    def patch(self, source: Source, other: str) -> None:
+        """Store the source's patched effects, on the tasks shared with the `other` presentation."""
+        shared = self.side_by_side(
+            (min(source.presentation, other), max(source.presentation, other))
+        )
+        if source.task in shared.tasks:
+            shared.patched(source)
+
     def record(self, presentation: str) -> HeadMap:
         top = self.heads(Part(presentation, presentation), self._count)
         if presentation in self._design.top_heads:
             return HeadMap(search="file", top=top)
-        by_task = self._by_task(presentation, self.patched)
+        by_task = list(self._by_task(presentation, self.patched).values())
         return HeadMap(
+            tasks=self._passed(presentation),
             search="exact" if all(e.exact for task in by_task for e in task) else "screened",
             top=top,
             bottom=self.heads(Part(presentation, presentation, "bottom"), self._count),
@@ -54,14 +72,24 @@ class Localization:
             split_half_shared=heads.split_half_shared(by_task, self._count),
         )
 
+    def _tasks_passed(self, presentation: str) -> list[str]:
+        return list(self._by_task(presentation, self._stages.effects))
+
+    def _on_shared_tasks(self, pair: tuple[str, str]) -> "Localization":
+        """Heads from different tasks would differ for that reason alone."""
+        if self._design.top_heads.keys() & set(pair):
+            return self
+        first, second = (set(self._passed(name)) for name in pair)
+        return self if first == second else Localization(self._stages, (*sorted(first & second),))
+
     def _find_candidates(self, presentation: str) -> list[Head]:
-        estimates = heads.suite_map(self._by_task(presentation, self._stages.effects))
+        estimates = heads.suite_map([*self._by_task(presentation, self._stages.effects).values()])
         return heads.candidates(estimates, self._count)
 
     def _effect_map(self, presentation: str) -> EffectMap:
         if presentation in self._design.top_heads:
             raise LeftOut(f"the file of {presentation} top heads does not rank the other heads")
-        return heads.suite_map(self._by_task(presentation, self.patched))
+        return heads.suite_map([*self._by_task(presentation, self.patched).values()])
 
     def _maps_for_least(self, presentation: str) -> list[EffectMap]:
         """A model that follows no instruction has least important heads all the same."""
@@ -77,10 +105,10 @@ class Localization:
 
     def _by_task(
         self, presentation: str, stage: Callable[[Source], Effects]
-    ) -> list[list[Effects]]:
+    ) -> dict[str, list[Effects]]:
         found: dict[str, list[Effects]] = {}
         reasons: list[str] = []
-        for task in self._design.tasks:
+        for task in self.tasks:
             for source in self._stages.sources(task, [presentation]):
                 try:
                     effects = stage(source)
@@ -88,5 +116,27 @@ class Localization:
                 except LeftOut as reason:
                     reasons.append(f"{task}: {reason}")
         if not found:
-            raise LeftOut(f"no {presentation} heads, as every task was left out ({reasons[0]})")
-        return list(found.values())
+            first = f" ({reasons[0]})" if reasons else ""
+            raise LeftOut(f"no {presentation} heads, as every task was left out{first}")
+        return found
+
+
+def _once(find: Callable[[Key], Value]) -> Callable[[Key], Value]:
+    """Remembers refusals too: each of these goes through all tasks, and every case asks."""
+
+    @cache
+    def outcome(key: Key) -> Value | FvbenchError:
+        try:
+            return find(key)
+        except Fatal:
+            raise
+        except FvbenchError as error:
+            return type(error)(*error.args)  # without the traceback, which holds the model
+
+    def recall(key: Key) -> Value:
+        found = outcome(key)
+        if isinstance(found, FvbenchError):
+            raise type(found)(*found.args)
+        return found
+
+    return recall

@@ -25,6 +25,7 @@ from fvbench.study.cases import Cases, Slot, only_if_possible
 from fvbench.study.design import Design
 from fvbench.study.stages import Source, Stages
 from fvbench.study.subject import code_fingerprint, version
+from fvbench.tasks.task import Pair, Task
 
 _PACKAGES = ("fvbench", "torch", "transformers", "tokenizers", "vllm", "numpy")
 _UNRECORDED = {"models", "tasks", "task_dirs", "corpus", "top_heads", "vllm", "slurm"}
@@ -47,15 +48,20 @@ def empty_results(design: Design) -> Results:
         },
         lineages=suite.models,
         tasks={
-            name: TaskRecord(
-                name=name,
-                origin=task.origin,
-                fingerprint=task.fingerprint,
-                chance=task.chance,
-                items=list(design.items[name].test),
-            )
-            for name, task in design.tasks.items()
+            name: _task_record(task, design.items[name].test) for name, task in design.tasks.items()
         },
+    )
+
+
+def _task_record(task: Task, test: Sequence[Pair]) -> TaskRecord:
+    return TaskRecord(
+        name=task.name,
+        origin=task.origin,
+        fingerprint=task.fingerprint,
+        chance=task.chance,
+        items=list(test),
+        other_answers={x: [*task.answers[x][1:]] for x, _ in test if task.answers[x][1:]},
+        leaked=task.leaked_share(test),
     )
 
 
@@ -64,14 +70,17 @@ def model_record(
 ) -> ModelRecord:
     """`measured` holds the (task, variant) pairs of this run; nothing more is computed."""
     stages, record = cases.stages, head_record(cases, presentations)
-    maps = record.head_maps
-    record.overlaps = [_overlap(stages, pair, maps) for pair in itertools.combinations(maps, 2)]
+    for pair in itertools.combinations(record.head_maps, 2):
+        with only_if_possible():
+            record.overlaps.append(_overlap(cases, pair, record.head_maps))
     for task in stages.design.tasks:
         with only_if_possible():
-            record.copyable[task] = stages.tokens(task).copyable
+            record.copyable[task] = stages.answer_key(task).copyable
+            record.chance[task] = stages.chance(task)
         for source in stages.sources(task, presentations):
             has_vector = (task, source.presentation) in measured
-            record.extractions.append(_scored_extraction(cases, source, has_vector))
+            record.extractions.append(_scored_extraction(cases, record, source, has_vector))
+    record.device = ", ".join(sorted(filter(None, stages.devices)))
     return record
 
 
@@ -91,7 +100,7 @@ def head_record(cases: Cases, presentations: Sequence[str]) -> ModelRecord:
     return record
 
 
-def extraction(stages: Stages, source: Source, vector: Iterable[np.float32]) -> Extraction:
+def extraction(stages: Stages, source: Source) -> Extraction:
     successes, means = stages.successes(source), stages.means(source)
     twins = {} if source.presentation in stages.design.top_heads else stages.twins(source).stand_ins
     return Extraction(
@@ -103,35 +112,46 @@ def extraction(stages: Stages, source: Source, vector: Iterable[np.float32]) -> 
             Instruction(text=text, accuracy=accuracy, twins=twins.get(text, {}))
             for text, accuracy in successes.instructions.items()
         ],
-        vector=[float(str(value)) for value in vector],  # the shortest text for a float32
     )
 
 
-def _scored_extraction(cases: Cases, source: Source, has_vector: bool) -> Extraction:
+def with_vector(record: Extraction, model: ModelRecord, vector: Iterable[np.float32]) -> Extraction:
+    heads = model.head_maps[record.presentation]
+    values = [float(str(value)) for value in vector]  # the shortest text for a float32
+    return record.model_copy(
+        update={"vector": values, "heads": heads.top, "head_search": heads.search}
+    )
+
+
+def _scored_extraction(
+    cases: Cases, model: ModelRecord, source: Source, has_vector: bool
+) -> Extraction:
     stages = cases.stages
     try:
-        vector: Iterable[np.float32] = []
-        if has_vector:
-            variant = stages.design.variants[source.presentation]
-            slot = Slot(variant, stages.subject.name, source.length)
-            vector = cases.measured(source.task, slot).vector
-        record = extraction(stages, source, vector)
-        return record.model_copy(update={"prompted": stages.prompted(source).right})
+        record, prompted = extraction(stages, source), stages.prompted(source)
+        record.prompted, record.whole_prompted = prompted.first, prompted.whole
+        if not has_vector:
+            return record
+        slot = Slot(stages.design.variants[source.presentation], model.name, source.length)
+        return with_vector(record, model, cases.measured(source.task, slot)[0].vector)
     except Fatal:
         raise
     except FvbenchError as reason:
         return Extraction(**source._asdict(), left_out=str(reason))
 
 
-def _overlap(stages: Stages, pair: tuple[str, str], maps: dict[str, HeadMap]) -> HeadOverlap:
-    shared = [head for head in maps[pair[0]].top if head in maps[pair[1]].top]
+def _overlap(cases: Cases, pair: tuple[str, str], own: dict[str, HeadMap]) -> HeadOverlap:
+    narrowed = cases.localization.side_by_side((min(pair), max(pair)))
+    maps = {} if narrowed is cases.localization else {name: narrowed.record(name) for name in pair}
+    first, second = ((maps or own)[name].top for name in pair)
+    shared = [head for head in first if head in second]
     per_task = [
         np.mean(cosines, axis=0)
-        for task in stages.design.tasks
-        if (cosines := _cosines(stages, task, pair, shared))
+        for task in narrowed.tasks
+        if (cosines := _cosines(cases.stages, task, pair, shared))
     ]
     averaged = np.mean(per_task, axis=0).tolist() if per_task else []
-    return HeadOverlap(presentations=pair, shared=shared, cosines=averaged)
+    return HeadOverlap(presentations=pair, shared=shared, cosines=averaged, maps=maps)
 
 
 def _cosines(

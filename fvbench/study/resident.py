@@ -2,16 +2,21 @@
 
 import gc
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from fvbench.checkpoints import Checkpoint, Remember
-from fvbench.errors import FvbenchError, require_extra
+from fvbench.errors import Fatal, FvbenchError, require_extra
 from fvbench.filters.base import Filter
 from fvbench.filters.hf import HfFilter
+from fvbench.hashing import digest
 from fvbench.prompts import Tokenizer
+from fvbench.study.design import Design
+from fvbench.study.subject import code_fingerprint
 from fvbench.suite import Suite
 
 if TYPE_CHECKING:
@@ -45,8 +50,9 @@ def filter_name(suite: Suite, checkpoint: Checkpoint) -> str:
 class Resident:
     """Loads on first use, after freeing whatever was loaded. A model that failed stays failed."""
 
-    def __init__(self, suite: Suite, remember: Remember) -> None:
-        self._suite, self._remember = suite, remember
+    def __init__(self, design: Design, remember: Remember) -> None:
+        self._design, self._suite, self._remember = design, design.suite, remember
+        self.borrowed_bos = cache(self._borrowed_bos)
         self._weights: dict[str, str] = {}
         self._holder: tuple[str, str] | None = None
         self._engine: Engine | None = None
@@ -69,8 +75,9 @@ class Resident:
 
     def tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
         if self._tokenizer is None or self._tokenizer[0] != checkpoint.name:
-            trust = self._suite.trust_remote_code
-            loaded = self._guarded(checkpoint, lambda: Tokenizer.load(checkpoint, trust))
+            loaded = self._guarded(checkpoint, lambda: self._load_tokenizer(checkpoint))
+            if borrowed := self.borrowed_bos(checkpoint):
+                loaded.bos = json.loads(borrowed)
             self._tokenizer = checkpoint.name, loaded
         return self._tokenizer[1]
 
@@ -128,8 +135,31 @@ class Resident:
 
         options = {"dtype", "device_map", "trust_remote_code", "executor", "memory_mb"}
         engine = Engine.load(checkpoint, frozen=True, **self._suite.model_dump(include=options))
+        engine.check_on(self._design.sample_prompts(self.tokenizer(checkpoint)))
         self.weights(checkpoint)
         return engine
+
+    def _load_tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
+        return Tokenizer.load(checkpoint, self._suite.trust_remote_code)
+
+    def _borrowed_bos(self, checkpoint: Checkpoint) -> str:
+        """The ids that the base model's prompts begin with, if they are to replace this one's."""
+        base = self._design.checkpoints[self._design.base_of(checkpoint.name)]
+
+        def compute() -> str:
+            own, first = self._load_tokenizer(checkpoint), self._load_tokenizer(base)
+            borrows = own.bos != first.bos and own.shares_vocabulary(first)
+            return json.dumps(first.bos) if borrows else ""
+
+        if base == checkpoint:
+            return ""
+        try:
+            key = digest(code_fingerprint(), self.weights(checkpoint), self.weights(base))
+            return self._remember(key, compute)
+        except Fatal:
+            raise
+        except (FvbenchError, OSError):  # the model at fault says so in its own cases
+            return ""
 
     def _start(self, checkpoint: Checkpoint) -> Filter:
         from fvbench.filters.vllm_offline import OfflineFilter

@@ -8,11 +8,13 @@ from typing import NamedTuple, TypeVar
 from fvbench.errors import Fatal, FvbenchError, LeftOut
 from fvbench.hashing import seeded
 from fvbench.method.evaluation import bits
+from fvbench.method.fingerprints import fingerprint, is_builtin
 from fvbench.method.heads import Effects, first_effects, patched_effects
 from fvbench.method.items import prompted
 from fvbench.method.matching import Matcher, Matches
 from fvbench.method.means import Means, Tracer, mean_outputs
-from fvbench.method.presentations import Presentation, Trial
+from fvbench.method.presentations import Presentation
+from fvbench.method.scoring import AnswerKey, Scorer, answer_key
 from fvbench.method.successes import Judge, Successes, find_successes, fitting
 from fvbench.method.twins import Twins, deal_stand_ins, instruction_twins, shuffled_twins
 from fvbench.results.records import Head
@@ -43,15 +45,11 @@ class Facts(Stored):
     heads: int
     bos_token: str | None
     executor: str
-    device: str
-
-
-class Tokens(Stored):
-    copyable: float
 
 
 class Prompted(Stored):
-    right: str
+    first: str
+    whole: str
 
 
 class Stages:
@@ -59,9 +57,17 @@ class Stages:
         self.subject, self.design, self.store = subject, design, store
         self._suite, self._sizes = design.suite, design.suite.sizes
         self.failures: dict[str, str] = {}
+        self.devices: set[str] = set()
+        """Those that computed the entries used so far."""
+        self._presentation_keys: dict[tuple[str, str], str] = {}
 
     def key(self, stage: str, *inputs: object) -> str:
-        model = self.subject.weights, self._suite.dtype, self._suite.executor
+        model = (
+            self.subject.weights,
+            self.subject.borrowed_bos,
+            self._suite.dtype,
+            self._suite.executor,
+        )
         return stage_key(stage, code_fingerprint(), model, self._suite.seed, inputs)
 
     def attempt(self, key: str, work: Callable[[], T]) -> T:
@@ -88,35 +94,43 @@ class Stages:
 
     def facts(self) -> Facts:
         def compute() -> Facts:
-            engine, bos = self.subject.engine(), self.subject.tokenizer().hf.bos_token
+            engine, bos = self.subject.engine(), self.subject.tokenizer().bos_token
             executor = engine.executor + (f" ({engine.fallback})" if engine.fallback else "")
             shape = {"layers": engine.layers, "heads": engine.heads}
-            return Facts(**shape, bos_token=bos, executor=executor, device=engine.device_name())
+            return Facts(**shape, bos_token=bos, executor=executor)
 
         return self._fetch("facts", [], Facts, compute)
 
-    def tokens(self, task: str) -> Tokens:
-        """Tokenizes every pair, so that one which cannot be scored is found before any work."""
+    def answer_key(self, task: str) -> AnswerKey:
+        answers, test = self.design.tasks[task].answers, self.design.items[task].test
+        return self._fetch(
+            "tokens",
+            [self.design.item_keys[task]],
+            AnswerKey,
+            lambda: answer_key(self.subject.tokenizer(), answers, test),
+        )
 
-        def compute() -> Tokens:
-            tokenizer, test = self.subject.tokenizer(), self.design.items[task].test
-            pairs = self.design.tasks[task].pairs
-            for start in range(0, len(pairs), 1024):
-                Presentation().prompts(list(map(Trial, pairs[start : start + 1024])), tokenizer)
-            answers = Presentation().prompts(list(map(Trial, test)), tokenizer)
-            inputs = tokenizer.pieces([f" {pair.input}" for pair in test])
-            firsts = [next((t for t in ids if tokenizer.decode([t]).strip()), -1) for ids in inputs]
-            copied = [first == p.target for first, p in zip(firsts, answers, strict=True)]
-            return Tokens(copyable=sum(copied) / len(test))
+    def scorer(self, task: str) -> Scorer:
+        answers = self.design.tasks[task].answers
+        return Scorer(self.subject.tokenizer(), answers, self.answer_key(task))
 
-        return self._fetch("tokens", [self.design.item_keys[task]], Tokens, compute)
+    def chance(self, task: str) -> float:
+        """Of first tokens, which is what the filter scores."""
+        return max(self.design.tasks[task].chance, self.answer_key(task).chance)
 
     def successes(self, source: Source) -> Successes:
+        found = self.filtered(source)
+        if found.shortfall:
+            raise LeftOut(found.shortfall)
+        return found
+
+    def filtered(self, source: Source) -> Successes:
+        """What the filter found, be it enough or not."""
         task = self.design.tasks[source.task]
         texts = task.instructions.get(source.length, ())
         if source.length and not texts:
             raise LeftOut(f"no instructions; `fvbench instructions {task.file}` writes some")
-        self.tokens(source.task)
+        chance = self.chance(source.task)
 
         def compute() -> Successes:
             if texts and source.presentation not in self.design.top_heads:
@@ -124,10 +138,10 @@ class Stages:
             judge, pool = self._judge(source), self.design.items[source.task].extraction
             if not texts and self.subject.filter_name == "hf":
                 return self._traced_successes(source)
-            usable = fitting(texts, source.length, judge.tokenizer) if texts else []
-            return find_successes(judge, usable, pool, task.chance, self._sizes, self._suite.seed)
+            usable = fitting(texts, source.length, self.subject.tokenizer()) if texts else []
+            return find_successes(judge, usable, pool, chance, self._sizes, self._suite.seed)
 
-        inputs = [*self._shown(source), texts, source.length, task.chance, self._filter_key]
+        inputs = [*self._shown(source), texts, source.length, chance, self._filter_key]
         return self._fetch("successes", [inputs, self._size(*_FILTER_SIZES)], Successes, compute)
 
     def prompted(self, source: Source) -> Prompted:
@@ -137,7 +151,8 @@ class Stages:
         def compute() -> Prompted:
             judge, items = self._judge(source), self.design.items[source.task]
             trials = prompted(judge.presentation, items, self._suite, best)
-            return Prompted(right=bits(judge(trials)))
+            first, whole = map(bits, zip(*judge.outcomes(trials), strict=True))
+            return Prompted(first=first, whole=whole)
 
         inputs = [*self._shown(source), best, self._filter_key]
         inputs += self._size("shots", "prompted_sharing")
@@ -160,7 +175,7 @@ class Stages:
             return self._mean_outputs(source, successes, Tracer(self.subject.engine))
 
         sizes = self._size("mean_prompts", "min_successes")
-        inputs = [successes.fingerprint, self.design.presentation_keys[source.presentation], sizes]
+        inputs = [successes.fingerprint, *self._shown(source), sizes]
         return self._fetch("means", inputs, Means, compute)
 
     def twins(self, source: Source) -> Twins:
@@ -170,15 +185,17 @@ class Stages:
 
         def compute() -> Twins:
             trials = [successes.trials[index] for index in means.used]
-            given = self._presentation(source), self.subject.tokenizer(), trials
+            given = self._presentation(source), self.scorer(source.task), trials
             rng = seeded(self._suite.seed, "twins", source.presentation, source.length)
             if matches is None:
                 return shuffled_twins(*given, count, rng)
             best, engine = list(successes.instructions), self.subject.engine()
-            kinds = deal_stand_ins(engine, given[1], best, matches, count, self._suite.seed)
+            kinds = deal_stand_ins(
+                engine, given[1].tokenizer, best, matches, count, self._suite.seed
+            )
             return instruction_twins(*given, kinds, rng)
 
-        shown = self.design.presentation_keys[source.presentation], source.length
+        shown = *self._shown(source), source.length
         inputs = [successes.fingerprint, means.used, matches and matches.fingerprint, count, shown]
         return self._fetch("twins", inputs, Twins, compute)
 
@@ -213,34 +230,45 @@ class Stages:
         """Prompts with demonstrations are long, so one pass filters them and gives their means."""
         sizes, pool = self._sizes, self.design.items[source.task].extraction
         tracer = Tracer(self.subject.engine, most=3 * sizes.mean_prompts)
-        judge = Judge(self._presentation(source), self.subject.tokenizer(), tracer)
-        chance = self.design.tasks[source.task].chance
-        found = find_successes(judge, [], pool, chance, sizes, self._suite.seed)
+        judge = Judge(self._presentation(source), self.scorer(source.task), tracer)
+        found = find_successes(judge, [], pool, self.chance(source.task), sizes, self._suite.seed)
+        if found.shortfall:
+            return found
         means = self._mean_outputs(source, found, tracer)
         return found if means.disagreements else found.model_copy(update={"means": means.values})
 
     def _mean_outputs(self, source: Source, successes: Successes, tracer: Tracer) -> Means:
-        prompts = self._presentation(source).prompts(successes.trials, self.subject.tokenizer())
+        prompts = self.scorer(source.task).prompts(self._presentation(source), successes.trials)
         return mean_outputs(tracer, prompts, self._sizes)
 
     def _fetch(
         self, stage: str, inputs: Sequence[object], kind: type[S], compute: Callable[[], S]
     ) -> S:
         key = self.key(stage, inputs)
-        return self.attempt(key, lambda: self.store.fetch(key, kind, compute, self.subject.name))
+        found = self.attempt(key, lambda: self.store.fetch(key, kind, compute, self.subject.name))
+        self.devices.add(found.device)
+        return found
 
     def _size(self, *names: str) -> list[object]:
         return [getattr(self._sizes, name) for name in names]
 
     def _shown(self, source: Source) -> tuple[object, ...]:
-        design = self.design
-        return design.item_keys[source.task], design.presentation_keys[source.presentation]
+        """The task's items, and what the presentation makes of them with this tokenizer."""
+        shown, keys = self._presentation(source), self._presentation_keys
+
+        def render() -> str:
+            tokenizer = None if is_builtin(shown) else self.subject.tokenizer()
+            return fingerprint(shown, self.design.tasks[source.task], tokenizer)
+
+        if source[:2] not in keys:
+            keys[source[:2]] = self.attempt(repr(source[:2]), render)
+        return self.design.item_keys[source.task], keys[source[:2]]
 
     def _presentation(self, source: Source) -> Presentation:
         return self.design.presentations[source.presentation]
 
     def _judge(self, source: Source) -> Judge:
-        return Judge(self._presentation(source), self.subject.tokenizer(), self.subject.filter)
+        return Judge(self._presentation(source), self.scorer(source.task), self.subject.filter)
 
     @cached_property
     def _filter_key(self) -> object:

@@ -32,7 +32,7 @@ class Study:
     def __init__(self, design: Design, store: Store, selected: Iterable[CaseId]) -> None:
         self.design, self.store = design, store
         self.selected = sorted(set(selected))
-        self._resident = Resident(design.suite, store.remember)
+        self._resident = Resident(design, store.remember)
         self._cases = cache(self._open)
         self.case = cache(self._case)
         self.model_record = cache(self._model_record)
@@ -117,7 +117,10 @@ class Study:
                 means = [partial(stages.means, s) for s in sources]
                 return [*means, *(partial(stages.effects, s) for s in searched), stages.facts]
             case "patch":
-                return [partial(cases.localization.patched, s) for s in searched]
+                names = dict.fromkeys(source.presentation for source in searched)
+                return [
+                    partial(cases.localization.patch, s, other) for s in searched for other in names
+                ]
             case "steer":
                 return [partial(cases.measure, job.task, self._variants[job.model, job.task])]
 
@@ -131,6 +134,8 @@ class Study:
         """None for a model that failed; its cases hold the error."""
         measured = {(each.task, each.variant) for each in self.selected if each.model == model}
         try:
+            for task, variant in measured:  # so that the record knows their devices
+                self.case(CaseId(model, task, variant))
             return model_record(self._cases(model), self._presentations(model), measured)
         except Fatal:
             raise
@@ -152,5 +157,6 @@ class Study:
             filter=resident.filter(checkpoint),
             filter_name=filter_name(self.design.suite, checkpoint),
             forget=resident.forget,
+            borrowed_bos=resident.borrowed_bos(checkpoint),
         )
         return Cases(Stages(subject, self.design, self.store), self._cases)

@@ -1,7 +1,7 @@
 """The model under study, as the stages see it."""
 
+import ast
 import functools
-import hashlib
 import importlib.metadata
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ _COMPUTING = [
     "filters/*.py",
     "study/*.py",
     "prompts.py",
+    "markup.py",
     "ids.py",
     "hashing.py",
     "results/records.py",
@@ -43,6 +44,8 @@ class Subject:
     filter_name: str
     forget: Callable[[], None]
     """Drops the keys and values that the engine has kept, without loading one."""
+    borrowed_bos: str = ""
+    """Set where the model is prompted with its base model's BOS, and not as it would be alone."""
 
 
 def version(package: str) -> str:
@@ -52,10 +55,23 @@ def version(package: str) -> str:
         return ""
 
 
+def statements(source: str) -> str:
+    """Code without its comments, docstrings and layout."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = [line for line in node.body if not _is_docstring(line)]
+    return ast.dump(tree)
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
 @functools.cache
 def code_fingerprint() -> str:
     """The stages' version. A number that someone must remember to raise would go stale."""
     files = sorted(file for pattern in _COMPUTING for file in _PACKAGE.glob(pattern))
-    sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    sources = [statements(file.read_text(encoding="utf-8")) for file in files]
     libraries = ("torch", "transformers", "tokenizers", "numpy")
     return digest(sources, [version(name) for name in libraries])

@@ -40,3 +40,15 @@ def test_pytest_s_status_is_the_command_s(project, toy):
     done = run(project, toy, "--fv-cache=store", "--fv-task=animl")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "'animal'" in done.stderr
+
+
+def test_last_failed_works_and_leaves_nothing_in_the_project(project, toy, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project / "cache"))
+    (project / "mine.py").write_text(
+        "def pytest_runtest_call(item): assert 'colour' not in item.name"
+    )
+    flags = "--fv-model", toy.base, '--fv-set=variants=["demo"]', "-k", "steering"
+    assert "1 failed, 1 passed" in run(project, toy, "-p", "mine", *flags).stdout
+    again = run(project, toy, "--lf", "-v", *flags)
+    assert (again.returncode, again.stdout.count("PASSED")) == (0, 1)
+    assert not (project / ".pytest_cache").exists()

@@ -53,7 +53,14 @@ def test_items_that_lm_eval_cuts_otherwise_are_counted(tmp_path, capsys):
     test = write_task(tmp_path / "t.json", [("hot", "cold"), ("four", "5"), ("</s>", "cold")])
     export(tmp_path / "out", tmp_path / "t.json", "--model", tiny.save(tmp_path / "model"))
     odd = sum(not pair.input.startswith("hot") for pair in test)
-    assert f"zero_shot: {len(test)} items; lm-eval tokenizes {odd} of" in capsys.readouterr().out
+    assert f"zero_shot: {len(test)} items; lm-eval scores {odd} of" in capsys.readouterr().out
+
+
+def test_a_target_is_cut_where_it_tells_the_answers_apart(tmp_path):
+    test = write_task(tmp_path / "t.json", [("hot", "(a) cold"), ("big", "(b) small")])
+    export(tmp_path / "out", tmp_path / "t.json", "--model", tiny.save(tmp_path / "model"))
+    targets = [target for _, target in requests(tmp_path / "out", "fvbench_t_zero_shot")]
+    assert targets == [f" {answer[:2]}" for _, answer in test]
 
 
 def test_two_tasks_of_one_lm_eval_name_are_refused(tmp_path, capsys):

@@ -71,6 +71,27 @@ def test_loglikelihood_is_steered_from_the_last_context_token(options):
     assert found == pytest.approx([expected(*tokens(*pair), *place) for pair in PAIRS], abs=1e-4)
 
 
+def test_steering_can_stop_after_the_context():
+    lm, (context, continuation) = steered(every_token=False), tokens(*PAIRS[3])
+    ((score, _),) = ask(lm, "loglikelihood", PAIRS[3:4])
+    model = fvbench.load(HF, TOKENIZER)
+    with torch.no_grad(), model.engine.steering(model.edit(FV), [len(context) - 1]):
+        going_on = HF(torch.tensor([context + continuation])).logits[0, len(context) - 1 : -1]
+
+    def add(_block, _args, hidden):
+        hidden[:, len(context) - 1] += torch.tensor(FV.values)
+
+    with torch.no_grad(), HF.model.layers[1].register_forward_hook(add):
+        stopped = HF(torch.tensor([context + continuation])).logits[0, len(context) - 1 : -1]
+    scores = [
+        -torch.nn.functional.cross_entropy(logits, torch.tensor(continuation), reduction="sum")
+        for logits in (stopped, going_on)
+    ]
+    assert score == pytest.approx(float(scores[0]), abs=1e-4) != float(scores[1])
+    written = ask(lm, "generate_until", UNTIL[1:])
+    assert written == model.generate([UNTIL[1][0]], FV, every_token=False, max_new_tokens=5)
+
+
 def test_rolling_is_steered_at_each_scored_position_of_each_window():
     text = "Q: hot\nA: cold\n\nQ: big"
     ids = [0, *TOKENIZER.encode(text)]  # lm-eval puts its prefix token first

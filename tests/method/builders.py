@@ -1,8 +1,9 @@
 """Sizes, pairs and a filter whose answers a test dictates."""
 
+from fvbench.method.scoring import AnswerKey, Scorer
 from fvbench.prompts import Tokenizer
 from fvbench.suite import load_suite
-from fvbench.tasks.task import Pair
+from fvbench.tasks.task import Pair, answers_of
 from tests import tiny
 
 
@@ -16,6 +17,11 @@ def pairs(count):
 
 def tokenizer(**options):
     return Tokenizer(tiny.tokenizer(**options))
+
+
+def scorer(rules, rows):
+    """Goes by the very first token, whatever the answers have in common."""
+    return Scorer(rules, answers_of(rows), AnswerKey())
 
 
 class ScriptedFilter:

@@ -14,7 +14,7 @@ from fvbench.method.variants import variants_of
 from fvbench.suite import load_suite
 from fvbench.tasks.task import Pair
 from tests import tiny
-from tests.method.builders import pairs, tokenizer
+from tests.method.builders import pairs, scorer, tokenizer
 
 RULES = tokenizer()
 VARIANTS = {row.name: row for row in variants_of(["demo", "instruction"])}
@@ -43,7 +43,7 @@ def vector(engine, means, heads=None):
 
 def added(engine, name):
     steerer = Steerer(engine, recipe(name), SUITE.sizes)
-    ((layer, values),) = steerer.edit(steerer.at_third()).items()
+    ((layer, values),) = steerer.edit(steerer.at_third()).vectors.items()
     assert layer == 3
     return values
 
@@ -61,38 +61,42 @@ def test_each_variant_adds_what_the_method_says(engine):
     }
     for name, values in expected.items():
         np.testing.assert_allclose(added(engine, name), values, atol=1e-5, err_msg=name)
-    noise = added(engine, "random-direction")
-    assert norm(noise) == pytest.approx(norm(demo), rel=1e-5)
-    assert abs(noise @ demo) < 0.6 * norm(demo) ** 2
+    for name, real in {
+        "random-direction": demo,
+        "instruction-random-direction": instruction,
+    }.items():
+        noise = added(engine, name)
+        assert norm(noise) == pytest.approx(norm(real), rel=1e-5)
+        assert abs(noise @ real) < 0.6 * norm(real) ** 2
 
 
 def test_two_vectors_at_two_layers_are_both_added(engine):
-    edit = Steerer(engine, recipe("joint"), SUITE.sizes).edit(Placement((4, 2), 2, 1.0))
+    edit = Steerer(engine, recipe("joint"), SUITE.sizes).edit(Placement((4, 2), 2, 1.0)).vectors
     np.testing.assert_allclose(edit[4], vector(engine, "demo"), atol=1e-5)
     np.testing.assert_allclose(edit[2], vector(engine, "instruction"), atol=1e-5)
 
 
 def test_heads_can_go_to_their_own_layers(engine):
-    edit = Steerer(engine, recipe("demo-tuned"), SUITE.sizes).edit(Placement((), 3, 2.0))
+    edit = Steerer(engine, recipe("demo-tuned"), SUITE.sizes).edit(Placement((), 3, 2.0)).vectors
     assert list(edit) == [1, 5, 7]
     np.testing.assert_allclose(edit[5], 2 * engine.vector(MEANS["demo"], [(5, 2)]), atol=1e-5)
 
 
 def test_sweeps_cover_every_layer_and_pairs_from_a_quarter_to_a_half(engine):
     def swept(name):
-        return {each.layers for each in Steerer(engine, recipe(name), SUITE.sizes).candidates()}
+        return {each.layers for each in Steerer(engine, recipe(name), SUITE.sizes).sweep()}
 
     assert swept("demo") == {(layer,) for layer in range(8)}
     middle = {(a, b) for a in (2, 3, 4) for b in (2, 3, 4)}
     assert swept("joint") == middle | {(layer, layer) for layer in range(8)}
 
 
-def labelled(engine, queries, edit, tokens):
+def labelled(engine, queries, edit, tokens, every_token=True):
     """The tokens that HF's `generate` writes under the edit."""
     found = []
     for query in queries:
         (ids,) = RULES.encode([Presentation().render(Trial(query), RULES)])
-        with engine.steering(edit):
+        with engine.steering(edit, every_token=every_token):
             new = engine.model.generate(torch.tensor([ids]), max_new_tokens=tokens, do_sample=False)
         found.append(new[0, len(ids) :].tolist())
     return found
@@ -118,7 +122,11 @@ def test_the_tuned_layer_follows_the_tuning_items_and_never_the_test_items(engin
     )
     rules = Dictated({pair.output: ids for pair, ids in zip(rows[10:], answers, strict=True)})
     suite = SUITE.model_copy(update={"settings": ["zero-shot"]})
-    third, tuned = Evaluation(engine, rules, items, suite).measure([recipe("demo")])[0].measurements
+    third, tuned = (
+        Evaluation(engine, scorer(rules, rows), items, suite)
+        .measure([recipe("demo")])[0]
+        .measurements
+    )
     assert (third.layers, third.steered) == ([3], "1" * 15)
     assert tuned.layers == [1]
     assert "0" in tuned.steered
@@ -135,11 +143,40 @@ def test_the_whole_answer_is_what_steered_generation_writes(engine):
     rules = Dictated({pair.output: ids for pair, ids in zip(rows, answers, strict=True)})
     suite = SUITE.model_copy(update={"settings": ["zero-shot"], "layer_rules": ["third"]})
     (row,) = (
-        Evaluation(engine, rules, Items(rows, [], rows), suite)
+        Evaluation(engine, scorer(rules, rows), Items(rows, [], rows), suite)
         .measure([recipe("demo")])[0]
         .measurements
     )
-    ends = [not RULES.decode(ids)[len(RULES.decode(ids[:3])) :][:1].isalnum() for ids in written]
+    after = [RULES.decode(ids)[len(RULES.decode(ids[:3])) :][:1] for ids in written]
+    ends = [not character.isalnum() and character != "\ufffd" for character in after]
     assert row.steered == "1" * 40
     assert row.whole_steered == bits(index % 2 and end for index, end in enumerate(ends))
     assert "1" in row.whole_steered
+
+
+def tuned_rows(engine, written, rows):
+    """`demo` and `demo-tuned`, where each answer is what was written and nothing may follow it."""
+    rules = Dictated({pair.output: ids for pair, ids in zip(rows, written, strict=True)})
+    judge = scorer(rules, rows)
+    judge._ends_word = lambda *_: True
+    suite = SUITE.model_copy(update={"settings": ["zero-shot"], "layer_rules": ["tuned"]})
+    found = Evaluation(engine, judge, Items(rows, rows, rows), suite)
+    return [each.measurements[0] for each in found.measure([recipe("demo"), recipe("demo-tuned")])]
+
+
+@pytest.mark.parametrize("every_token", [True, False])
+def test_tuning_chooses_where_steering_stops_by_whole_answers(engine, every_token):
+    rows = pairs(18)
+    written = labelled(engine, rows, {3: 2 * vector(engine, "demo")}, 3, every_token)
+    plain, tuned = tuned_rows(engine, written, rows)
+    assert (tuned.layers, tuned.scale, tuned.every_token) == ([3], 2, every_token)
+    assert tuned.whole_steered == "1" * 18 != plain.whole_steered
+    assert plain.every_token
+
+
+def test_a_tuned_variant_can_do_whatever_the_layer_sweep_can(engine):
+    rows = pairs(18)
+    plain, tuned = tuned_rows(engine, labelled(engine, rows, {7: vector(engine, "demo")}, 2), rows)
+    assert plain.layers == tuned.layers == [7]
+    assert plain.whole_steered == tuned.whole_steered == "1" * 18
+    assert [point.whole_accuracy == 1 for point in plain.sweep] == [False] * 7 + [True]

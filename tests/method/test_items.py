@@ -28,7 +28,8 @@ def test_no_input_serves_two_purposes_and_no_answer_is_lost():
     parts = partition(task(rows), sizes())
     inputs = [{pair.input for pair in part} for part in parts]
     assert sum(map(len, inputs)) == len(set().union(*inputs)) == 80
-    assert sorted(pair for part in parts for pair in part) == sorted(rows)
+    assert sorted(pair for part in parts for pair in part) == sorted(pairs(80))
+    assert task(rows).answers["in0"] == ["out0", "another"]
 
 
 def test_too_few_pairs_names_the_file_and_a_count_that_does_suffice():

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fvbench.method.selection import Table, exact_best, successive_halving
+from tests.method.builders import sizes
 
 
 def table_of(outcomes, asked):
@@ -50,4 +52,16 @@ def test_halving_comes_close_for_a_tenth_of_the_work():
         chosen = successive_halving(table_of(outcomes, asked), 5, 16)
         losses.append(outcomes[exhaustive(outcomes, 5)].mean() - outcomes[chosen].mean())
         assert len(asked) < 0.1 * outcomes.size
+    assert np.mean(losses) < 0.02
+
+
+@pytest.mark.parametrize("profile", ["smoke", "quick"])
+def test_halving_comes_close_at_the_sizes_that_ship(profile):
+    """A bundled task has 40 short instructions."""
+    shipped, losses = sizes(profile), []
+    for seed in range(200):
+        outcomes = realistic(seed, 40, shipped.selection_items)
+        table = table_of(outcomes, [])
+        chosen = successive_halving(table, shipped.instructions, shipped.halving_start)
+        losses.append(outcomes[exhaustive(outcomes, 5)].mean() - outcomes[chosen].mean())
     assert np.mean(losses) < 0.02

@@ -7,7 +7,7 @@ from fvbench.errors import LeftOut
 from fvbench.method.presentations import Demonstrations, Instruction, Trial
 from fvbench.method.successes import Judge, find_successes, fitting
 from fvbench.tasks.task import Pair
-from tests.method.builders import ScriptedFilter, pairs, sizes, tokenizer
+from tests.method.builders import ScriptedFilter, pairs, scorer, sizes, tokenizer
 
 RULES = tokenizer()
 TEXTS = [f"rule{index}" for index in range(8)]
@@ -18,7 +18,7 @@ def query_of(text):
 
 
 def run(presentation, knows, texts=(), chance=0.0, **changes):
-    judge = Judge(presentation, RULES, ScriptedFilter(RULES, knows))
+    judge = Judge(presentation, scorer(RULES, pairs(100)), ScriptedFilter(RULES, knows))
     return find_successes(judge, texts, pairs(100), chance, sizes(**changes), seed=0)
 
 
@@ -41,23 +41,24 @@ def test_smaller_profiles_take_any_successes_where_the_paper_leaves_the_task_out
     def knows(text):
         return query_of(text) % 8 == int(text[4])
 
-    with pytest.raises(LeftOut, match=r"0 items that all instructions get right.*20 are needed"):
-        run(Instruction(), knows, TEXTS)
+    shortfall = run(Instruction(), knows, TEXTS).shortfall
+    assert re.match("0 items that all instructions get right.*20 are needed", shortfall)
     assert len(run(Instruction(), knows, TEXTS, common_items=False).trials) >= 20
 
 
 def test_a_task_at_chance_is_left_out_with_the_numbers():
-    with pytest.raises(LeftOut, match=r"accuracy 0\.500 .* chance, 0\.500"):
-        run(Instruction(), lambda text: query_of(text) % 2, TEXTS, chance=0.5)
+    found = run(Instruction(), lambda text: query_of(text) % 2, TEXTS, chance=0.5)
+    assert re.match(r"accuracy 0\.500 .* chance, 0\.500", found.shortfall)
 
 
 def test_drawing_demonstrations_stops_at_the_limit():
-    with pytest.raises(LeftOut, match="3 successful prompts in 50 prompts tried"):
-        run(Demonstrations(), lambda text: query_of(text) < 3, max_draws=50)
+    found = run(Demonstrations(), lambda text: query_of(text) < 3, max_draws=50)
+    assert found.shortfall.startswith("3 successful prompts in 50 prompts tried")
+    assert (found.right, found.tried) == (3, 50)
 
 
 def test_an_answer_that_stands_in_the_instruction_counts_as_wrong():
-    judge = Judge(Instruction(), RULES, ScriptedFilter(RULES))
+    judge = Judge(Instruction(), scorer(RULES, pairs(2)), ScriptedFilter(RULES))
     shown = ["Say Out1.", "Say out12.", "Say it."]
     assert judge([Trial(Pair("in1", "out1"), text) for text in shown]) == [False, True, True]
 

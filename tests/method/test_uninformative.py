@@ -13,7 +13,7 @@ from fvbench.method.presentations import Demonstrations, Instruction, Trial
 from fvbench.method.twins import StandIn, instruction_twins, shuffled_twins
 from fvbench.tasks.task import Pair
 from tests import tiny
-from tests.method.builders import ScriptedFilter, pairs, sizes, tokenizer
+from tests.method.builders import ScriptedFilter, pairs, scorer, sizes, tokenizer
 
 RULES = tokenizer()
 
@@ -64,7 +64,7 @@ def test_a_twin_never_holds_its_answer_and_drawn_tokens_go_in_as_they_are():
         "real text": [StandIn("Opposite.", "It was cold")],
         "equiprobable": [StandIn("Opposite.", "abc", [70, 80, 90])],
     }
-    twins = instruction_twins(Instruction(), RULES, successes, kinds, random.Random(0))
+    twins = instruction_twins(Instruction(), scorer(RULES, []), successes, kinds, random.Random(0))
     real, drawn = twins.prompts
     assert RULES.decode(real.ids + real.answer) == "<s>It was cold\nQ: big\nA: small"
     assert drawn.ids[:4] == [*RULES.bos, 70, 80, 90]
@@ -75,7 +75,9 @@ def test_a_twin_never_holds_its_answer_and_drawn_tokens_go_in_as_they_are():
 def test_shuffled_twins_avoid_demonstrations_that_show_the_answer():
     revealing = Trial(Pair("x", "out1"), "", tuple(pairs(10)))
     fair = demonstrated(pairs(2), pairs(30)[2:], 10, seed=0)
-    twins = shuffled_twins(Demonstrations(), RULES, [revealing, *fair], 2, random.Random(0))
+    twins = shuffled_twins(
+        Demonstrations(), scorer(RULES, []), [revealing, *fair], 2, random.Random(0)
+    )
     originals = Demonstrations().prompts(fair, RULES)
     for twin, original in zip(twins.prompts, originals, strict=True):
         assert twin.answer == original.answer

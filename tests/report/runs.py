@@ -15,12 +15,9 @@ HOSTILE = ["<script>alert(1)</script>", "a|b", "50%_x", "=1+1", r"$\oops$ & *b* 
 def row(right, unsteered=0, **fields):
     """The first `right` of ten items are right."""
     usual = {"setting": "zero-shot", "layer_rule": "third", "layers": [8], "head_count": 20}
-    return Measurement(
-        **usual | fields,
-        norm_ratio=0.5,
-        steered=("1" * right).ljust(ITEMS, "0"),
-        unsteered=("1" * unsteered).ljust(ITEMS, "0"),
-    )
+    steered, clean = (("1" * count).ljust(ITEMS, "0") for count in (right, unsteered))
+    whole = {"whole_steered": steered, "whole_unsteered": clean}
+    return Measurement(**usual | whole | fields, norm_ratio=0.5, steered=steered, unsteered=clean)
 
 
 def case(model, task, variant, *rows, **fields):

@@ -34,7 +34,7 @@ def test_the_benchmark_file_holds_accuracies_and_no_controls():
     )
     (entry,) = json.loads(benchmark_json(Index(results)))
     assert (entry["name"], entry["unit"], entry["value"]) == (
-        "a / demo / zero-shot",
+        "a / demo / zero-shot / whole answers",
         "accuracy",
         0.2,
     )

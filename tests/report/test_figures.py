@@ -31,7 +31,10 @@ def test_effect_maps_mark_both_top_sets_on_their_own_cells():
 
 def test_accuracy_by_layer_averages_the_sweeps_and_says_whose_items_they_are():
     def swept(task, *accuracies):
-        sweep = [SweepPoint(layers=[n], accuracy=value) for n, value in enumerate(accuracies)]
+        sweep = [
+            SweepPoint(layers=[n], accuracy=1, whole_accuracy=value)
+            for n, value in enumerate(accuracies)
+        ]
         return case("m", task, "demo", row(10, layer_rule="tuned", sweep=sweep))
 
     figure = by_layer(Index(run_of(swept("x", 0.0, 0.5), swept("y", 0.5, 1.0))))

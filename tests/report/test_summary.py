@@ -14,8 +14,20 @@ def test_variants_come_best_first_with_their_delta_and_task_count():
         )
     )
     assert re.search(
-        r"joint +0.80 +0.20 +\+0.60 \[.*\] +2\ndemo +0.10 +0.40 +-0.30 \[.*\] +1", text
+        r"joint +0.80 +0.20 +\+0.60 \[.*\] +0.80 +2\ndemo +0.10 +0.40 +-0.30 \[.*\] +0.10 +1", text
     )
+
+
+def test_whole_answers_lead_and_first_tokens_stand_beside_them():
+    text = summary(run_of(case("a", "x", "demo", row(9, whole_steered="1100000000"))))
+    assert "zero-shot whole-answer accuracy" in text
+    assert re.search(r"demo +0.20 +0.00 +\+0.20 \[.*\] +0.90 +1", text)
+
+
+def test_a_leaking_split_is_named_with_its_share():
+    results = run_of(case("a", "x", "demo", row(1)))
+    results.tasks["x"].leaked = 0.26
+    assert summary(results).endswith("in another case, or reversed: x 26%.")
 
 
 def test_omissions_are_brief_and_never_hide_an_error():

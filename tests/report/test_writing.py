@@ -1,13 +1,16 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fvbench.errors import FvbenchError
 from fvbench.report.summary import summary
 from fvbench.report.writing import STEP_SUMMARY_LIMIT, append_step_summary, write_reports
+from fvbench.results.merge import renamed
 from fvbench.results.records import Results
 from tests.report.runs import case, row, run_of
+from tests.results.synthetic import LEVELS, synthetic_results
 
 REPEAT = """
 import sys
@@ -57,7 +60,7 @@ def test_a_missing_file_is_made_again_as_it_was(tmp_path, name):
 def test_new_results_are_drawn(tmp_path):
     write_reports(small(), tmp_path)
     write_reports(small(right=9), tmp_path)
-    assert "0.55 (+0.55)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "0.55 (+0.55 [" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_earlier_figures_go_and_the_users_files_stay(tmp_path):
@@ -102,9 +105,9 @@ def heads_from_a_file():
 def test_a_partial_run_gets_every_report(tmp_path, make, expected):
     results = make()
     write_reports(results, tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {
+    assert {path.name for path in tmp_path.glob("[!.]*")} - {"figures"} == {
         *("results.json", "results.csv", "leaderboard.md", "leaderboard.tex"),
-        *("benchmark.json", "report.html", "figures"),
+        *("benchmark.json", "report.html"),
     }
     assert expected in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert expected in summary(results)
@@ -113,12 +116,12 @@ def test_a_partial_run_gets_every_report(tmp_path, make, expected):
 def test_a_file_in_place_of_the_figures_folder_is_one_clear_error(tmp_path):
     (tmp_path / "figures").touch()
     with pytest.raises(FvbenchError, match=r"cannot write .*figures"):
-        write_reports(bare(case("m", "x", "demo")), tmp_path)
+        write_reports(small(), tmp_path)
 
 
 @pytest.mark.parametrize(
     ("room", "ending"),
-    [(100_000, b"columns.\n"), (500, b"leaderboard.md has the rest.\n"), (10, b"xx")],
+    [(100_000, b"2 |\n"), (500, b"leaderboard.md has the rest.\n"), (10, b"xx")],
 )
 def test_the_step_summary_is_appended_within_its_limit(tmp_path, monkeypatch, room, ending):
     file, earlier = tmp_path / "summary", b"x" * (STEP_SUMMARY_LIMIT - room)
@@ -128,3 +131,81 @@ def test_the_step_summary_is_appended_within_its_limit(tmp_path, monkeypatch, ro
     content = file.read_bytes()
     assert content.startswith(earlier) and content.endswith(ending)
     assert len(content) <= STEP_SUMMARY_LIMIT
+
+
+def test_another_runs_results_are_kept_when_they_are_replaced(tmp_path):
+    assert write_reports(small(), tmp_path) == write_reports(small(), tmp_path) == []
+    table = (tmp_path / "results.csv").read_bytes()
+    kept = write_reports(small(right=9), tmp_path)
+    assert [path.name for path in kept] == ["results.json", "results.csv"]
+    assert (Results.load(kept[0]), kept[1].read_bytes()) == (small(), table)
+    assert Results.load(tmp_path) == small(right=9)
+
+
+@pytest.mark.parametrize(
+    "name", ["results.csv", "leaderboard.md", "report.html", "figures/finding-2.pdf"]
+)
+def test_a_report_that_the_user_changed_is_kept(tmp_path, name):
+    write_reports(small(), tmp_path)
+    (tmp_path / name).write_text("mine")
+    (kept,) = write_reports(small(), tmp_path)
+    assert kept.read_text() == "mine"
+    assert (tmp_path / name).read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize("name", ["results.csv", "results.json"])
+def test_another_programs_results_are_left_where_they_are(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(FvbenchError, match=f"{name} is not .* choose another folder"):
+        write_reports(small(), tmp_path)
+    assert [(file.name, file.read_text()) for file in tmp_path.glob("[!.]*")] == [(name, "{}")]
+
+
+def part(results, keep):
+    cases = [each for each in results.cases if keep(each)]
+    return results.model_copy(update={"cases": cases}).model_copy(deep=True)
+
+
+@pytest.fixture
+def whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("fvbench.report.writing.write_visuals", lambda *_: None)
+    results = synthetic_results(["a", "b"], 2, 10)
+    write_reports(results, tmp_path / "whole")
+    return results
+
+
+def table_in(folder):
+    return (folder / "results.csv").read_bytes()
+
+
+def test_runs_at_once_add_up(tmp_path, whole):
+    parts = [part(whole, lambda case, name=name: case.variant == name) for name in LEVELS]
+    with ThreadPoolExecutor(4) as pool:
+        kept = list(pool.map(lambda run: write_reports(run, tmp_path, continuing=True), parts))
+    assert table_in(tmp_path) == table_in(tmp_path / "whole")
+    assert not any(kept)
+
+
+def test_a_model_spelt_otherwise_is_the_same_model(tmp_path, whole):
+    again = renamed(part(whole, lambda case: case.variant == "demo"), {"b": "./b/"})
+    assert write_reports(again, tmp_path / "whole", continuing=True) == []
+    results = Results.load(tmp_path / "whole")
+    assert (list(results.models), len(results.cases)) == (["a", "./b/"], len(whole.cases))
+
+
+def test_what_came_from_changed_weights_is_kept_apart(tmp_path, whole):
+    later = part(whole, lambda case: (case.model, case.variant) == ("b", "demo"))
+    later.models["b"].weights = "other"
+    kept = write_reports(later, tmp_path / "whole", continuing=True)
+    left = {(case.model, case.variant) for case in Results.load(tmp_path / "whole").cases}
+    assert left == {("b", "demo")} | {("a", name) for name in LEVELS if "transfer" not in name}
+    assert Results.load(kept[0]) == whole
+
+
+@pytest.mark.parametrize("change", ["seed", "version"])
+def test_another_study_is_not_mixed_in(tmp_path, whole, change):
+    later = part(whole, lambda case: case.variant == "demo")
+    for fields in [one.protocol for one in later.cases] if change == "seed" else [later.versions]:
+        fields[change] = "other"
+    kept = write_reports(later, tmp_path / "whole", continuing=True)
+    assert (Results.load(tmp_path / "whole"), Results.load(kept[0])) == (later, whole)

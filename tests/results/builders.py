@@ -18,7 +18,9 @@ def row(steered, **fields):
         "norm_ratio": 0.5,
         "unsteered": "0" * len(steered),
     }
-    return Measurement(steered=steered, **defaults | fields)
+    given = defaults | fields
+    whole = {"whole_steered": steered, "whole_unsteered": given["unsteered"]}
+    return Measurement(steered=steered, **whole | given)
 
 
 def case(*rows, **fields):

@@ -82,9 +82,7 @@ def _draw(rng, cases, chances, drop=0.0, rows=None, tasks=None):
         coin, own = rng.random((2, *chance.shape))
         right = np.where(coin < 0.5, common, own) < chance
         for row, outcomes in zip(case.measurements, right, strict=True):
-            row.steered = to_bits(outcomes)
-            if row.whole_steered:
-                row.whole_steered = "000" + row.steered[3:]
+            row.steered = row.whole_steered = to_bits(outcomes)
 
 
 def _regresses(gate, cases, results):

@@ -42,9 +42,12 @@ LEVELS = {
     "random-direction": UNSTEERED,
     "random-heads": 0.08,
     "wrong-task": 0.05,
+    "instruction-random-direction": UNSTEERED,
+    "instruction-random-heads": 0.08,
+    "instruction-wrong-task": 0.05,
 }
 CONTROLS = {name for name in LEVELS if name.endswith(("bottom", "least", "rescaled"))}
-CONTROLS |= {"random-direction", "random-heads", "wrong-task"}
+CONTROLS |= {name for name in LEVELS if "random" in name or "wrong-task" in name}
 WITHOUT_LENGTH = {"demo", "demo-twice", "demo-bottom", "demo-least", "demo-tuned"}
 WITHOUT_LENGTH |= {"instruction-heads-demo-means"}
 
@@ -63,7 +66,7 @@ def synthetic_results(models=2, tasks=4, items=60, seed=0, levels=None):
         created="2026-01-01T00:00:00+00:00",
         profile="quick",
         corpus="made-up",
-        settings={"seed": 42, "top_heads": TOP},
+        settings={"seed": 42, "top_heads": TOP, "sizes": {"shots": 10}},
         versions={"fvbench": "0.1.0", "torch": "2.13.0"},
         hardware={"device": "cpu"},
         lineages=[models],
@@ -141,7 +144,6 @@ def _row(draw, variant, level, unsteered, prompted, setting, rule, length, sourc
         layers = [THIRD, layers[0]]
     steered = draw(level * (1.08 if rule == "tuned" else 1))
     swept = rule == "tuned" and variant in ("demo", "instruction", "joint", "transfer")
-    whole = setting == "zero-shot"
     return Measurement(
         setting=setting,
         layer_rule=rule,
@@ -154,16 +156,17 @@ def _row(draw, variant, level, unsteered, prompted, setting, rule, length, sourc
         steered=steered,
         unsteered=unsteered,
         prompted=prompted,
-        whole_steered="0" * len(steered[:3]) + steered[3:] if whole else None,
-        whole_unsteered="0" * len(steered[:3]) + unsteered[3:] if whole else None,
+        whole_steered="0" * len(steered[:3]) + steered[3:],
+        whole_unsteered="0" * len(steered[:3]) + unsteered[3:],
         sweep=_sweep(level, layers) if swept else [],
     )
 
 
 def _sweep(level, layers):
     return [
-        SweepPoint(layers=[*layers[:-1], layer], accuracy=level / (1 + ((layer - TUNED) / 6) ** 2))
+        SweepPoint(layers=[*layers[:-1], layer], accuracy=height, whole_accuracy=0.9 * height)
         for layer in range(LAYERS)
+        for height in [level / (1 + ((layer - TUNED) / 6) ** 2)]
     ]
 
 
@@ -171,8 +174,8 @@ def _model(rng, name, sizes):
     # Every model has the same strong heads under its own noise; the presentations share four.
     strong = np.random.default_rng(0).permutation(np.arange(6 * HEADS, 18 * HEADS))
     maps = {
-        "demo": _head_map(rng, strong[:TOP]),
-        "instruction": _head_map(rng, strong[TOP - 4 : 2 * TOP - 4]),
+        "demo": _head_map(rng, strong[:TOP], sizes),
+        "instruction": _head_map(rng, strong[TOP - 4 : 2 * TOP - 4], sizes),
     }
     shared = sorted(set(maps["demo"].top) & set(maps["instruction"].top))
     cosines = rng.uniform(0.4, 0.9, len(shared)).tolist()
@@ -191,7 +194,7 @@ def _model(rng, name, sizes):
             HeadOverlap(presentations=("demo", "instruction"), shared=shared, cosines=cosines)
         ],
         extractions=[
-            _extraction(rng, task, size, length)
+            _extraction(rng, task, size, length, maps)
             for task, size in sizes.items()
             for length in ("", *LENGTHS)
         ],
@@ -199,12 +202,13 @@ def _model(rng, name, sizes):
     )
 
 
-def _head_map(rng, strong):
+def _head_map(rng, strong, tasks):
     effects = rng.normal(0, 0.002, LAYERS * HEADS)
     effects[strong] += 0.08 / np.sqrt(np.arange(1, TOP + 1)) - 0.012
     order = [divmod(int(index), HEADS) for index in np.argsort(-effects)]
     return HeadMap(
         search="exact",
+        tasks=list(tasks),
         top=order[:TOP],
         bottom=order[::-1][:TOP],
         effects=effects.reshape(LAYERS, HEADS).round(6).tolist(),
@@ -212,7 +216,7 @@ def _head_map(rng, strong):
     )
 
 
-def _extraction(rng, task, size, length):
+def _extraction(rng, task, size, length, maps):
     kinds = ("equiprobable", "real text", "other task")
     instructions = [
         Instruction(
@@ -223,13 +227,17 @@ def _extraction(rng, task, size, length):
         for index in range(5 if length else 0)
     ]
     direction = np.random.default_rng(int(digest(task, length), 16)).normal(size=16)
+    prompted = to_bits(rng.random(size) < (0.7 if length else 0.92))
     return Extraction(
         task=task,
         presentation="instruction" if length else "demo",
         length=length,
         train_accuracy=float(rng.uniform(0.6, 0.95)),
         prompts=100,
-        prompted=to_bits(rng.random(size) < (0.7 if length else 0.92)),
+        prompted=prompted,
+        whole_prompted=prompted,
+        heads=maps["instruction" if length else "demo"].top,
+        head_search="exact",
         instructions=instructions,
         vector=(direction + rng.normal(0, 0.4, 16)).round(4).tolist(),
     )

@@ -3,6 +3,7 @@ import pytest
 from fvbench.errors import FvbenchError
 from fvbench.results.baseline import Baseline
 from fvbench.results.gate import Gate
+from fvbench.results.records import Filtered
 from tests.results.builders import case, results, right, row
 from tests.results.gate_simulation import SCENARIOS, simulate
 
@@ -54,7 +55,8 @@ def test_small_drops_add_up_over_the_rows_of_a_case():
 
 def test_whole_answers_are_gated():
     old, new = (case(row(right(60), whole_steered=right(count))) for count in (50, 10))
-    assert gate(old).check(new, ITEMS).message.startswith("zero-shot third whole answer: old")
+    assert gate(old).check(new, ITEMS).message.startswith("zero-shot third: old 0.500, new 0.100")
+    assert status(gate(old), case(row(right(50)))) == "passed"
 
 
 def test_the_allowance_comes_from_the_baseline_of_the_suites_models():
@@ -66,13 +68,51 @@ def test_the_allowance_comes_from_the_baseline_of_the_suites_models():
 
 def test_what_is_now_left_out_regresses():
     both = gate(case(row("11", length="short"), row("11", length="long")))
-    assert both.check(case(left_out=["at chance"]), ITEMS) == (
+    assert both.check(case(left_out=["at chance"]), ITEMS)[:2] == (
         "regressed",
         "the case was measured, now left out: at chance",
     )
     verdict = both.check(case(row("11", length="short"), left_out=["too few"]), ITEMS)
-    assert verdict == ("regressed", "zero-shot third long was measured, now left out: too few")
+    assert verdict[:2] == ("regressed", "zero-shot third long was measured, now left out: too few")
     assert status(both, case(error="out of memory", protocol={})) == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "expected"),
+    [
+        ((21, 120), (19, 120), "not compared"),
+        ((21, 120), (8, 120), "regressed"),
+        ((21, 22), (19, 120), "regressed"),
+    ],
+)
+def test_a_task_that_just_misses_the_filter_has_not_regressed(before, now, expected):
+    old = case(row("11"), filtered=[Filtered("", "demo", "", *before, True)])
+    new = case(left_out=["too few"], filtered=[Filtered("", "demo", "", *now, False)])
+    verdict = gate(old).check(new, ITEMS)
+    assert (verdict.status, verdict.compared) == (expected, False)
+    assert "too few" in verdict.message
+
+
+def test_rows_that_the_baseline_lacks_are_named():
+    verdict = gate(case(row("11"))).check(case(row("11"), row("11", length="long")), ITEMS)
+    assert (verdict.status, verdict.uncompared) == (
+        "passed",
+        "the baseline lacks zero-shot third long",
+    )
+
+
+@pytest.mark.parametrize("name", ["b/", "./b", "{cwd}/b", "b@main"])
+def test_a_model_is_held_against_its_entries_however_it_is_spelt(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = name.format(cwd=tmp_path)
+    old = case(row(right(60)), model="b"), case(row(right(60), source="b"))
+    spelt = gate(*old, models=["a", name])
+    assert status(spelt, case(row(right(10)), model=name)) == "regressed"
+    assert status(spelt, case(row(right(10), source=name))) == "regressed"
+    assert (
+        status(gate(*old, models="c", against={"c": name}), case(row(right(9)), model="c"))
+        == "regressed"
+    )
 
 
 def test_controls_regress_only_by_being_left_out():
@@ -86,7 +126,7 @@ def test_controls_regress_only_by_being_left_out():
 def test_another_protocol_is_never_a_pass_or_a_regression(rows):
     the_gate = gate(case(row(right(60))))
     new = case(*rows, protocol={"seed": "7", "shots": "5"})
-    assert the_gate.check(new, ITEMS) == (
+    assert the_gate.check(new, ITEMS)[:2] == (
         "not comparable",
         "the baseline differs in seed (was 42, now 7), shots (was unset, now 5)",
     )

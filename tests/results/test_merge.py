@@ -1,6 +1,7 @@
 import pytest
 
 from fvbench.errors import FvbenchError
+from fvbench.function_vector import FunctionVector
 from fvbench.results.merge import merge
 from fvbench.results.records import Results
 from tests.results.synthetic import synthetic_results
@@ -68,11 +69,35 @@ def test_another_protocol_is_refused_also_for_another_model():
         merge([run(), other])
 
 
-def test_other_settings_are_refused_also_for_other_tasks():
+def test_another_profile_is_refused():
     other = run(tasks="u")
-    other.profile, other.settings["seed"] = "smoke", 7
-    with pytest.raises(FvbenchError, match=r"profile \(was quick, now smoke\), seed \(was 42"):
+    other.profile = "smoke"
+    with pytest.raises(FvbenchError, match=r"profile \(was quick, now smoke\)"):
         merge([run(), other])
+
+
+@pytest.mark.parametrize("key", ["seed", "sizes.heads", "sizes.shots", "method version"])
+def test_other_settings_are_refused_also_for_other_tasks_and_variants(key):
+    first, other = run(), run(tasks="u")
+    first.cases, other.cases = first.cases[:1], other.cases[1:2]
+    other.cases[0].protocol[key] = "80"
+    with pytest.raises(FvbenchError, match=rf"{key} \(was \w+, now 80\)"):
+        merge([first, other])
+
+
+def test_each_vector_keeps_its_own_heads_and_suite():
+    first, second = run(tasks="ts"), run(tasks="u", seed=1)
+    merged = merge([merge([first, second]), first])
+    model = merged.models["a"]
+    found = {
+        e.task: FunctionVector.of_run(merged, model, e) for e in model.extractions if not e.length
+    }
+    for task, own in {"t": first, "u": second}.items():
+        assert found[task].provenance["heads"] == list(
+            map(list, own.models["a"].head_maps["demo"].top)
+        )
+        assert found[task].provenance["suite_tasks"] == list(own.tasks)
+    assert found["t"].provenance["heads"] != found["u"].provenance["heads"]
 
 
 def test_a_case_that_broke_off_has_no_protocol_to_refuse():

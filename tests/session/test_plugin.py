@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -41,6 +42,40 @@ def test_ids_read_well_and_select_cases(stored):
     }
 
 
+@pytest.mark.parametrize("flags", [["-k", "base-animal-demo]"], ["-k", "joint", "-x"], ["--lf"]])
+def test_a_run_of_some_cases_loses_nothing_of_a_full_run(stored, undisturbed, flags):
+    shutil.copytree(undisturbed.folder / "reports", stored.folder / "reports")
+    failed = {"bench/test_study.py::test_steering[post-colour-joint]": True}
+    (stored.folder / ".pytest_cache/v/cache").mkdir(parents=True)
+    stored.write(".pytest_cache/v/cache/lastfailed", json.dumps(failed))
+    result = stored.run(*flags)
+    assert (result.ret, result.parseoutcomes()["passed"] < 30) == (0, True)
+    assert stored.table() == undisturbed.table()
+    assert stored.results().models == undisturbed.results().models
+    assert not (stored.folder / "reports" / "earlier").exists()
+
+
+def test_a_run_with_other_settings_keeps_the_earlier_one_and_says_where(stored, undisturbed):
+    shutil.copytree(undisturbed.folder / "reports", stored.folder / "reports")
+    result = stored.run("--fv-set=seed=1", "--fv-no-baseline", "-k", "base-animal-demo]")
+    (kept,) = stored.folder.glob("reports/earlier/*/results.csv")
+    assert (kept.read_bytes(), len(stored.rows())) == (undisturbed.table(), 4)
+    result.stdout.fnmatch_lines([f"kept in {kept.parent}: the earlier results.json, results.csv"])
+
+
+def test_a_folder_with_the_users_own_results_is_refused_before_any_work(project):
+    project.write("results.csv", "mine")
+    result = project.run("--fv-reports=.")
+    assert (result.ret, project.computed()) == (USAGE_ERROR, [])
+    assert (project.folder / "results.csv").read_text() == "mine"
+
+
+def test_reports_inside_a_checkpoint_do_not_change_it(stored):
+    for _ in range(2):
+        assert stored.run("--fv-reports=base", "-k", "base-animal-demo]").ret == 0
+    assert not stored.computed()
+
+
 def test_a_stored_run_imports_no_torch_and_repeats_offline(stored, undisturbed, fresh):
     result = fresh(*stored.arguments())
     assert result.ret == 0
@@ -58,6 +93,10 @@ MISTAKES = {
     "--fv-set=sizes.min_successes=50": ".*animal.json: too few pairs .* 60 pairs .* needs 50",
     "--fv-reports=corpus.txt/reports": "cannot write to .*reports: Not a directory",
     "--fv-baseline=gone.json": "cannot read .*gone.json",
+    "--fv-set=sizes.heads=7": "sizes.heads is 7, but base has 12 heads: set it to 6 or fewer",
+    "--fv-set=presentations=[]": "the suite has no cases",
+    "--fv-jobs=99": "--fv-jobs takes numbers from 0 to 15",
+    "--fv-jobs=x": "--fv-jobs takes numbers",
     "--fv-top-heads=demo=gone.json": ".*gone.json",
 }
 

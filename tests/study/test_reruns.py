@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from fvbench.method import variants
 from fvbench.method.presentations import Demonstrations
 from fvbench.store import Store
+from fvbench.study.subject import statements
 from tests.study.studies import design_of, edit_weights, run_study
 
 FROM_HEADS = {"patched", "measured"}
@@ -99,6 +102,38 @@ def test_a_changed_presentation_reruns_only_its_own_stages(own):
     assert computed("please")["successes"] == 2
     assert not computed("please")
     assert computed("now")["successes"] == 2
+
+
+@pytest.mark.parametrize("needs_tokenizer", [False, True])
+def test_a_presentation_that_writes_something_else_reruns_though_its_code_is_the_same(
+    own, needs_tokenizer
+):
+    class FromAFile(Demonstrations):
+        name, words = "mine", {}
+
+        def render(self, trial, tokenizer):
+            word = self.words.get(trial.query.input, "please")
+            word = (
+                tokenizer.hf.convert_ids_to_tokens(tokenizer.pieces([word])[0])[0]
+                if needs_tokenizer
+                else word
+            )
+            return f"{word} {super().render(trial, tokenizer)}"
+
+    keys = {"presentations_": [FromAFile()], "variants": ["mine"]}
+    before = design(own, **keys).protocol("animal", "mine")
+    assert rerun(own, **keys)["successes"] == 2
+    assert not rerun(own, **keys)
+    FromAFile.words = {"w7": "now"}
+    assert rerun(own, **keys)["successes"] == 2
+    assert needs_tokenizer or design(own, **keys).protocol("animal", "mine") != before
+
+
+def test_comments_and_docstrings_are_no_part_of_the_codes_version():
+    source = Path(variants.__file__).read_text()
+    reworded = source.replace("rows of data", "data").replace("DEMO = ", "# Why.\nDEMO = ")
+    assert source != reworded
+    assert statements(source) == statements(reworded) != statements(source.replace("1.0", "2.0"))
 
 
 def test_the_head_count_reruns_only_what_follows_the_effects(own):

@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import json
+import random
 import shutil
 import weakref
 
@@ -11,10 +12,13 @@ from fvbench.engine.engine import Engine
 from fvbench.errors import FvbenchError
 from fvbench.filters.hf import HfFilter
 from fvbench.method.variants import DEMO, Variant
+from fvbench.results.findings import judge
 from fvbench.store import Store
-from fvbench.study.design import CaseId
+from fvbench.study.design import CaseId, Design
 from fvbench.study.stages import Stages
 from fvbench.study.study import Study
+from fvbench.suite import load_suite
+from fvbench.tasks.task import LENGTHS
 from tests.study.studies import (
     damage,
     design_of,
@@ -25,7 +29,7 @@ from tests.study.studies import (
     small,
     zero_shot,
 )
-from tests.toy import VOCABULARY
+from tests.toy import TASKS, VOCABULARY, WORDS, answer
 
 
 def test_vectors_steer_and_those_of_another_task_do_not(toy, toy_results):
@@ -90,14 +94,83 @@ def test_transfer_goes_every_way_in_a_lineage_of_three(toy, tmp_path):
     assert len(set(ratios.values())) == 6
 
 
-def test_differing_bos_tokens_are_recorded(toy, tmp_path):
-    toy = toy.copy(tmp_path / "toy")
-    file = toy.post / "tokenizer_config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"bos_token": "</s>"}))
-    design = small(toy, models=[[str(toy.base), str(toy.post)]], variants=["demo", "transfer"])
+@pytest.mark.parametrize(
+    ("changed", "alone"), [("<reply>", "<s>"), ("</s>", "</s>"), (None, None)], ids=str
+)
+def test_a_lineage_gets_the_same_ids_whatever_bos_a_later_model_names(
+    toy, toy_results, tmp_path, changed, alone
+):
+    own = toy.copy(tmp_path / "toy")
+    file = own.post / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"bos_token": changed}))
+    results, _ = run_study(small(own, models=[str(own.post)], variants=["demo"]), tmp_path)
+    assert results.models[str(own.post)].bos_token == alone
+    results, _ = run_study(design_of(own, variants=["demo", "transfer"]), tmp_path)
+    assert [model.bos_token for model in results.models.values()] == ["<s>", "<s>"]
+    for variant, model in {"demo": "post", "transfer": "base"}.items():
+        found = find(results, getattr(own, model), "animal", variant).measurements
+        expected = find(toy_results, getattr(toy, model), "animal", variant).measurements
+        assert [row.norm_ratio for row in found] == pytest.approx([r.norm_ratio for r in expected])
+
+
+def test_the_engine_is_checked_on_the_runs_own_prompts(toy, tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(Engine, "check_on", spy(Engine.check_on, checked))
+    run_study(small(toy, variants=["demo"]), tmp_path)
+    ((_, prompts),) = checked
+    assert [prompt.count(VOCABULARY.index("A:")) for prompt in prompts] == [1, 3, 1]
+
+
+def test_any_of_an_items_answers_counts(toy, tmp_path):
+    rows = [
+        [word, [answer("animal", word)] if n % 5 else ["word", answer("animal", word)]]
+        for n, word in enumerate(WORDS)
+    ]
+    (tmp_path / "both.json").write_text(json.dumps(rows))
+    design = small(toy, tasks=[str(tmp_path / "both.json")], variants=["demo"])
     results, _ = run_study(design, tmp_path)
-    assert [model.bos_token for model in results.models.values()] == ["<s>", "</s>"]
-    assert not any(case.error for case in results.cases)
+    task, row = results.tasks["both"], results.cases[0].measurements[0]
+    assert len(task.items) == 18
+    assert (
+        task.other_answers == {x: [answer("animal", x)] for x, y in task.items if y == "word"} != {}
+    )
+    assert row.steered == row.whole_steered == "1" * 18
+
+
+def test_the_wrong_task_control_has_a_row_for_each_donor(toy, tmp_path):
+    design = small(toy, tasks=TASKS, variants=["instruction-wrong-task"], settings=["zero-shot"])
+    results, _ = run_study(design, tmp_path)
+    for case in results.cases:
+        rows = [row for row in case.measurements if row.layer_rule == "third"]
+        others = [task for task in TASKS if task != case.task]
+        assert {(r.length, r.donor) for r in rows} == {(n, t) for n in LENGTHS for t in others}
+        assert all(row.steered.count("1") < 4 for row in rows)
+
+
+def test_heads_are_compared_on_the_tasks_that_both_presentations_have(toy, tmp_path):
+    own = toy.copy(tmp_path / "toy")
+    (own.tasks / "colour.instructions.json").unlink()
+    design = small(own, tasks=["animal", "colour"])
+    study = Study(design, Store(tmp_path), design.cases())
+    study.run(study.jobs(), lambda _job, _done: None)
+    study.close()
+    study.give_up(str(own.base), "the jobs should have stored all that the record needs")
+    both = study.results([str(own.base)])
+    model, alone = both.models[str(own.base)], run_study(small(own), tmp_path)[0]
+    pair = "demo", "instruction"
+    assert model.head_maps["demo"].tasks == ["animal", "colour"]
+    assert model.side_by_side(pair) == alone.models[str(own.base)].side_by_side(pair)
+    assert judge(both, 3, [str(own.base)]).tasks == ["animal"]
+
+
+def test_each_device_that_computed_something_is_recorded(toy, tmp_path, monkeypatch):
+    def devices(name, **keys):
+        monkeypatch.setattr(Engine, "device_name", lambda _engine: name)
+        return run_study(small(toy, **keys), tmp_path)[0].models[str(toy.base)].device
+
+    assert devices("first") == devices("second") == "first"
+    assert devices("second", tasks=["colour"]) == "second"
+    assert devices("third", variants=["joint"]) == "first, third"
 
 
 def test_norm_ratio_tells_a_weak_vector_from_a_dead_hook(toy, tmp_path):
@@ -231,3 +304,16 @@ def test_the_wrong_task_is_never_a_sibling(toy, tmp_path):
     assert [case.left_out for case in results.cases] == 2 * [
         ["no unrelated task of the suite has demo means"]
     ]
+
+
+@pytest.mark.slow
+def test_a_task_that_nobody_can_know_does_not_score_well_on_a_real_model(tmp_path):
+    rng = random.Random(0)
+    rows = [[f"box {number}", f"({rng.choice('ABCD')})"] for number in range(100)]
+    (tmp_path / "box.json").write_text(json.dumps(rows))
+    keys = {"models": ["distilbert/distilgpt2"], "tasks": [str(tmp_path / "box.json")]}
+    design = Design(load_suite(None, keys, {"variants": ["demo"], "filter": "hf"}))
+    (case,) = run_study(design, tmp_path)[0].cases
+    (filtered,) = case.filtered
+    assert 0.1 < filtered.right / filtered.tried < 0.45
+    assert case.left_out or max(row.steered.count("1") for row in case.measurements) < 0.45 * 30

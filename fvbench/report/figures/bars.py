@@ -56,7 +56,9 @@ def variant_bars(index: Index, variants: Sequence[str]) -> Figure | None:
 
 
 def _variant_group(index: Index, model: str, variants: Sequence[str], setting: str) -> _Group:
-    sides = {name: index.rows(model, Series(name, setting, "third")) for name in variants}
+    sides = {
+        name: index.rows(model, Series(name, setting, "third"), whole=False) for name in variants
+    }
     kept, tasks = shared_tasks(sides)
     cut = {name: {task: sides[name][task] for task in tasks} for name in kept}
     bars = {name: steered_accuracy(side) for name, side in cut.items()}
@@ -75,9 +77,10 @@ def transfer_bars(index: Index) -> Figure | None:
 
 def _lineage(index: Index, lineage: list[str], setting: str) -> list[_Group]:
     own = Series("instruction", setting, "third")
-    sides = {(model, _OWN): index.rows(model, own) for model in lineage}
+    sides = {(model, _OWN): index.rows(model, own, whole=False) for model in lineage}
     for model in lineage[1:]:
-        sides[model, _ON_BASE] = index.rows(lineage[0], Series("transfer", setting, "third", model))
+        transfer = Series("transfer", setting, "third", model)
+        sides[model, _ON_BASE] = index.rows(lineage[0], transfer, whole=False)
     scores = shared_scores(sides)
     tasks = max((found.tasks for found in scores.values()), default=0)
     return [

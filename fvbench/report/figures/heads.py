@@ -40,14 +40,14 @@ def overlap(index: Index) -> Figure | None:
 
 
 def _shared_counts(axes: Axes, models: list[ModelRecord]) -> None:
-    tops = [[set(model.head_maps[name].top) for name in _PAIR] for model in models]
+    tops = [[set(heads.top) for heads in model.side_by_side(_PAIR)] for model in models]
     rows = np.arange(len(models))
     chance = [
         len(a) * len(b) / (m.layers * m.heads) for (a, b), m in zip(tops, models, strict=True)
     ]
     axes.scatter(chance, rows, 90, INK, marker="|", label="expected by chance", zorder=3)
-    for name, shift in zip(_PAIR, (-0.14, 0.14), strict=True):
-        halves = np.array([model.head_maps[name].split_half_shared for model in models], float)
+    for side, (name, shift) in enumerate(zip(_PAIR, (-0.14, 0.14), strict=True)):
+        halves = np.array([m.side_by_side(_PAIR)[side].split_half_shared for m in models], float)
         colour, marker = look(name)
         axes.plot(
             halves, rows + shift, marker, c=colour, mfc="white", label=f"{name}, split halves"
@@ -60,9 +60,9 @@ def _shared_counts(axes: Axes, models: list[ModelRecord]) -> None:
 
 
 def _depths(axes: Axes, models: list[ModelRecord]) -> None:
-    for name, shift in zip(_PAIR, (-0.18, 0.18), strict=True):
+    for side, (name, shift) in enumerate(zip(_PAIR, (-0.18, 0.18), strict=True)):
         depths = [
-            [layer / max(model.layers - 1, 1) for layer, _ in model.head_maps[name].top]
+            [layer / max(model.layers - 1, 1) for layer, _ in model.side_by_side(_PAIR)[side].top]
             for model in models
         ]
         rows = np.arange(len(models)) + shift

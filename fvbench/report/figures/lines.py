@@ -10,8 +10,7 @@ from fvbench.report.checkpoints import Checkpoint, curves
 from fvbench.report.figures.style import GREY, look, new_figure, short_names
 from fvbench.report.scores import Index, Series, shared_tasks
 from fvbench.report.tables import counted
-from fvbench.results.evidence import Side
-from fvbench.results.records import Measurement
+from fvbench.results.evidence import Row, Side
 
 
 def by_layer(index: Index) -> Figure | None:
@@ -31,7 +30,7 @@ def by_layer(index: Index) -> Figure | None:
         if record := index.results.models.get(model):
             axes.axvline(round(record.layers / 3), c=GREY, ls=":", label="L/3")
         for variant in kept:
-            curve = _mean([_mean(list(map(_sweep, sides[variant][t].values()))) for t in tasks])
+            curve = _mean([_mean([_sweep(index, r) for r in sides[variant][t]]) for t in tasks])
             colour, marker = look(variant, variants)
             x, y = list(curve), list(curve.values())
             axes.plot(x, y, c=colour, marker=marker, ms=2.5, label=variant)
@@ -41,7 +40,9 @@ def by_layer(index: Index) -> Figure | None:
         if place + columns >= len(panels):
             axes.set_xlabel("layer")
     figure.supylabel(
-        f"{index.settings[0]} accuracy on\nheld-out training items", fontsize=8, ha="left"
+        f"{index.settings[0]} {index.metric}\naccuracy on held-out training items",
+        fontsize=8,
+        ha="left",
     )
     keys = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     figure.legend(list(keys.values()), list(keys), loc="outside upper center", ncols=6)
@@ -50,13 +51,14 @@ def by_layer(index: Index) -> Figure | None:
 
 def _swept(index: Index, model: str, variant: str) -> Side:
     side = index.rows(model, Series(variant, index.settings[0], "tuned"))
-    swept = {t: {k: row for k, row in rows.items() if _sweep(row)} for t, rows in side.items()}
+    swept = {t: [row for row in rows if _sweep(index, row)] for t, rows in side.items()}
     return {task: rows for task, rows in swept.items() if rows}
 
 
-def _sweep(row: Measurement) -> dict[int, float]:
+def _sweep(index: Index, row: Row) -> dict[int, float]:
     """Accuracy by layer. Two vectors count only where both are added at the same layer."""
-    points = {p.layers[0]: p.accuracy for p in row.sweep if len(set(p.layers)) == 1}
+    name = "whole_accuracy" if index.whole else "accuracy"
+    points = {p.layers[0]: getattr(p, name) for p in row.sweep if len(set(p.layers)) == 1}
     return points if len(points) > 1 else {}
 
 
@@ -91,7 +93,7 @@ def along_lineage(chain: Sequence[Checkpoint]) -> Figure | None:
         rotation_mode="anchor",
     )
     axes.set(ylim=(0, 1.02), xlim=(-0.3, len(chain) - 0.7))
-    axes.set_ylabel(f"{chain[0].run.settings[0]} accuracy")
+    axes.set_ylabel(f"{chain[0].run.settings[0]} {chain[0].run.metric} accuracy")
     axes.grid(axis="y")
     figure.legend(loc="outside upper center", ncols=3)
     return figure

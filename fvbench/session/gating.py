@@ -1,0 +1,164 @@
+"""Which baseline is in force, and the one rule by which a run passes it.
+
+A run passes only if every model under test was compared with the baseline, or is being recorded
+for the first time.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from fvbench.errors import FvbenchError
+from fvbench.report.tables import listed
+from fvbench.results.baseline import Baseline
+from fvbench.results.gate import Gate, Verdict
+from fvbench.results.records import Record
+from fvbench.session.options import folder
+from fvbench.study.design import CaseId, Design
+
+_MOST_NAMED = 12
+
+
+class Stakes(Record):
+    """What the process that ends the run has to know about the gate."""
+
+    baseline: Path
+    recording: bool
+    against: dict[str, str]
+    under_test: list[str] = []
+    unselected: list[str] = []
+    """Models of the suite of which no case was selected."""
+    unable: list[str] = []
+    """Models that could do no task when they were recorded, and so cannot fall."""
+
+    @property
+    def accepting(self) -> bool:
+        """An update accepts a model's changes against its own entries, not against another's."""
+        return self.recording and not self.against
+
+
+class Judged(NamedTuple):
+    case: CaseId
+    """Without a task, for a variant across tasks."""
+    verdict: Verdict
+
+
+class Gating(NamedTuple):
+    line: str
+    """For the run's header."""
+    gate: Gate | None = None
+    stakes: Stakes | None = None
+    missing: Sequence[str] = ()
+    """Models of the suite that the baseline does not have."""
+    has_entries: bool = False
+
+    def require_all_models(self) -> None:
+        """Refuse before the work, not after it."""
+        if self.stakes and self.missing and not self.stakes.recording:
+            raise FvbenchError(
+                f"{self.stakes.baseline} has no entries for {listed(self.missing)}. Hold the last "
+                "model against another's with --fv-baseline-model NAME, record it with "
+                "--fv-update-baseline, or run without the gate with --fv-no-baseline"
+            )
+
+
+def gating_of(config: pytest.Config, design: Design) -> Gating:
+    option, models = config.option, design.suite.model_names
+    path = folder(config, option.fv_baseline or option.fv_reports / "baseline.json")
+    held, recording = option.fv_baseline_model, option.fv_update_baseline
+    asked = option.fv_baseline or held is not None
+    if option.fv_no_baseline and (asked or recording):
+        raise FvbenchError("--fv-no-baseline contradicts the other options of the baseline")
+    if held is not None and not held.strip():
+        raise FvbenchError("--fv-baseline-model is empty")
+    exists = path.exists() or path.is_symlink()
+    if option.fv_no_baseline or not (asked or recording or exists):
+        return Gating("none")
+    is_new = recording and not held and not path.exists()
+    baseline = Baseline(profile="", protocols={}, cases=[]) if is_new else Baseline.load(path)
+    if baseline.optional and not (asked or recording or _covers(baseline, design)):
+        return Gating(f"none ({path} is for the default suite only)")
+    against = {models[-1]: held} if held else {}
+    gate = Gate(baseline, models, against, design.suite.tolerance)
+    known = baseline.names(models).keys() | against
+    stakes = Stakes(baseline=path, recording=recording, against=against)
+    stakes.unable = [m for m in models if m in known and gate.could_do_nothing(m)]
+    line = f"will be recorded in {path}" if recording else str(path)
+    return Gating(
+        line, gate, stakes, [model for model in models if model not in known], bool(known)
+    )
+
+
+def _covers(baseline: Baseline, design: Design) -> bool:
+    names = baseline.names(design.suite.model_names)
+    protocols = {entry.key: baseline.protocols[entry.protocol] for entry in baseline.cases}
+    return all(
+        protocols.get((names.get(model, ""), task, variant)) == design.protocol(task, variant)
+        for model, task, variant in design.cases()
+    )
+
+
+def gate_lines(stakes: Stakes, judged: Sequence[Judged]) -> list[str]:
+    """The count of each verdict, and then all that was not compared or whose drop was accepted."""
+    counts = Counter(verdict.status for _, verdict in judged)
+    totals = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    unremarkable = {"no baseline"} if stakes.accepting else set()
+    lines = [f"gate: {totals}"] if counts.keys() - unremarkable else []
+    of_cases = [(c, v) for c, v in judged if c.task and v.status not in unremarkable]
+    lines += _named("not compared", ((c, _why_uncompared(verdict)) for c, verdict in of_cases))
+    if stakes.unselected:
+        lines.append(f"not compared: {listed(stakes.unselected)}: no case was selected")
+    if stakes.accepting:
+        worse = [(c, _how_worse(verdict)) for c, verdict in judged if verdict.status == "regressed"]
+        lines += _named("worse than in the baseline", worse)
+    return lines
+
+
+def gate_failures(
+    stakes: Stakes, judged: Sequence[Judged], enforced: Iterable[CaseId], command: str
+) -> list[str]:
+    """Why the run fails, beyond the `enforced` verdicts, for which tests have failed already."""
+    failures, reported = [], set(enforced)
+    if missed := [model for model in stakes.under_test if not _is_covered(stakes, model, judged)]:
+        failures.append(f"nothing of {listed(missed)} was compared with {stakes.baseline}")
+    if stakes.accepting:
+        return failures
+    if any(verdict.status == "not comparable" for _, verdict in judged):
+        failures.append(f"the baseline is not comparable; record it again with: {command}")
+    unreported = [
+        (c, v.message) for c, v in judged if v.status == "regressed" and c not in reported
+    ]
+    return failures + _named("regressed", unreported)
+
+
+def _is_covered(stakes: Stakes, model: str, judged: Sequence[Judged]) -> bool:
+    own = [verdict for case, verdict in judged if case.model == model and case.task]
+    if any(verdict.compared for verdict in own):
+        return True
+    is_first_time = stakes.recording and model not in stakes.against
+    return bool(own) and (is_first_time or model in stakes.unable) and not any(v.gated for v in own)
+
+
+def _why_uncompared(verdict: Verdict) -> str:
+    return verdict.uncompared if verdict.status in ("passed", "regressed") else verdict.message
+
+
+def _how_worse(verdict: Verdict) -> str:
+    return "now left out, and so no longer gated" if "left out" in verdict.message else "a drop"
+
+
+def _named(heading: str, reasons: Iterable[tuple[CaseId, str]]) -> list[str]:
+    """A line for each model and reason."""
+    grouped = defaultdict(list)
+    for case, reason in sorted(reasons):
+        if reason:
+            grouped[case.model, reason.partition("\n")[0]].append(case)
+    lines = []
+    for (model, reason), cases in grouped.items():
+        tasks = listed(sorted({case.task or "all tasks" for case in cases}), _MOST_NAMED)
+        variants = listed(sorted({case.variant for case in cases}), _MOST_NAMED)
+        lines.append(f"{heading}: {model}: {variants} on {tasks}: {reason}")
+    return lines
