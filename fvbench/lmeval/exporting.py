@@ -36,7 +36,9 @@ def export_tasks(design: Design, folder: Path, tokenizer: Tokenizer | None) -> l
     exported = []
     for prefix, task in _prefixes(design).items():
         answers, test = design.tasks[task].answers, design.items[task].test
-        scorer = Scorer(tokenizer, answers, answer_key(tokenizer, answers, test)) if tokenizer else None
+        scorer = (
+            Scorer(tokenizer, answers, answer_key(tokenizer, answers, test)) if tokenizer else None
+        )
         for kind, trials in _trials(design, task).items():
             name = f"{prefix}_{kind.replace('-', '_')}"
             documents, differing = _documents(trials, scorer)

@@ -109,7 +109,9 @@ def answer_key(tokenizer: Tokenizer, answers: Answers, test: Sequence[Pair]) -> 
         rivals = beginning[start] - accepting[answer]
         return not rivals or (rivals <= most and any(map(str.isalnum, tokenizer.decode(start))))
 
-    openings = {answer: next(s for s in _starts(answer) if tells(s, answer)) for answer in accepting}
+    openings = {
+        answer: next(s for s in _starts(answer) if tells(s, answer)) for answer in accepting
+    }
     following = defaultdict(list)
     for start in beginning:
         if start[-1] != _END:
