@@ -76,7 +76,7 @@ class Model:
             return FunctionVector.of_run(empty_results(design), model, found)
 
     def steering(
-        self, vector: FunctionVector, layer: int | None = None, *, every_token: bool = True
+        self, vector: FunctionVector, layer: int | None = None, every_token: bool = True
     ) -> AbstractContextManager[None]:
         """Inside, the model adds the vector at the last prompt token and at each new token.
 
@@ -140,7 +140,7 @@ class Model:
         """The vector read through the final norm and output head: tokens and probabilities."""
         self._require_fit(vector)
         probabilities = self.engine.decode(vector.values)
-        best = probabilities.topk(min(count, len(probabilities)))
+        best = probabilities.topk(max(0, min(count, len(probabilities))))
         tokens = [self._rules.decode([token]) for token in best.indices.tolist()]
         return list(zip(tokens, best.values.tolist(), strict=True))
 

@@ -30,14 +30,16 @@ def own_files(folder: Path) -> list[Path]:
     renamed = (
         ("*.safetensors*",) if any("transformers_weights" in each for each in settings) else ()
     )
-    weights = [f"{stem}{part}.{suffix}*" for stem, suffix in _FORMATS for part in ("", "-*-of-*")]
+    weights = [
+        f"{stem}{part}.{suffix}*" for stem, suffix in _FORMATS for part in ("", "-*-of-*", ".*")
+    ]
     patterns = [*_CONFIGURATION, *TOKENIZER, *ADAPTER_WEIGHTS, *weights, *code, *renamed]
     named = [file for stem, suffix in _FORMATS for file in _indexed(folder, stem, suffix)]
     return sorted({*matching(folder, patterns), *filter(Path.is_file, named)})
 
 
 def weight_sets(folder: Path) -> list[list[Path]]:
-    """The files of the full weights, for each format that the folder has them in.
+    """The files of the full weights, for each format and variant that the folder has them in.
 
     Saving as shards leaves an earlier single file where it is, and then transformers reads the
     one and vLLM the others. Saving as a single file removes earlier shards, but not their index.
@@ -49,9 +51,8 @@ def weight_sets(folder: Path) -> list[list[Path]]:
         present = [*filter(Path.is_file, shards), *matching(folder, [f"{stem}-*-of-*.{suffix}"])]
         if single and present:
             raise two_readings(folder, single[0], present[0])
-        if files := single or shards:
-            sets.append(files)
-    return sets
+        sets += [single or shards, matching(folder, [f"{stem}.*.{suffix}"])]  # a `variant`
+    return list(filter(None, sets))
 
 
 def two_readings(folder: Path, one: Path, other: Path) -> FvbenchError:

@@ -74,16 +74,20 @@ class Checkpoint:
 
     def tokenizer_folder(self) -> Path:
         """A Trainer often saves the tokenizer only in the folder above its checkpoints."""
-        folders = [self.download(weights=False)]
-        if self.folder.name.startswith("checkpoint-"):
-            folders.append(self.folder.parent)
-        for folder in folders:
+        for folder in [self.download(weights=False), *self._training_runs()]:
             if any((folder / name).exists() for name in _TOKENIZER_FILES):
                 return folder
         if self.base:
             return self.base.tokenizer_folder()
         raise FvbenchError(
             f"{self.name} has no tokenizer files; add them with tokenizer.save_pretrained(folder)"
+        )
+
+    def _training_runs(self) -> list[Path]:
+        """The folder above a Trainer's checkpoint, also where a link leads to it."""
+        folders = (self.folder, self.folder.resolve())
+        return list(
+            dict.fromkeys(f.parent.resolve() for f in folders if f.name.startswith("checkpoint-"))
         )
 
     def shape(self) -> tuple[int | None, ...]:
@@ -111,8 +115,7 @@ class Checkpoint:
 
     def _contents(self, remember: Remember) -> str:
         files = own_files(self.folder)
-        if self.folder.name.startswith("checkpoint-"):
-            files += matching(self.folder.parent, TOKENIZER)
+        files += [file for run in self._training_runs() for file in matching(run, TOKENIZER)]
         return digest([(file.name, _file_digest(file, remember)) for file in files])
 
 

@@ -9,7 +9,8 @@ import torch
 from transformers import GenerationConfig
 
 from fvbench.engine.anatomy import Anatomy
-from fvbench.errors import FvbenchError
+from fvbench.engine.inputs import Inputs
+from fvbench.errors import FvbenchError, one_line
 from fvbench.prompts import Tokenizer
 
 _NEW_TOKENS = 16
@@ -38,8 +39,23 @@ def generate(
     anatomy: Anatomy, tokenizer: Tokenizer, prompts: Sequence[str], options: Mapping[str, Any]
 ) -> list[str]:
     """The new text of each sequence. Only `options` make it other than greedy."""
+    if not isinstance(options.get("generation_config"), GenerationConfig | None):
+        raise FvbenchError(
+            "generation_config must be a GenerationConfig; or give its keys as keywords"
+        )
+    try:
+        return _generate(anatomy, tokenizer, prompts, options)
+    except ValueError as error:  # how transformers refuses a setting
+        raise FvbenchError(f"cannot generate: {one_line(error)}") from error
+
+
+def _generate(
+    anatomy: Anatomy, tokenizer: Tokenizer, prompts: Sequence[str], options: Mapping[str, Any]
+) -> list[str]:
     config, others = _configured(anatomy, tokenizer, options)
-    encoded = tokenizer.encode(prompts, markup=True)
+    encoded = [
+        Inputs(anatomy).ids(ids, "each prompt") for ids in tokenizer.encode(prompts, markup=True)
+    ]
     _require_room(encoded, config.max_new_tokens or 0, anatomy.context)
     inputs = _left_padded(encoded, config.pad_token_id, anatomy.device)
     with anatomy.borrowed() as stack:

@@ -13,7 +13,9 @@ _TURN_STARTS = ("<|im_start|>", "<|start_header_id|>", "<start_of_turn>", "<|sta
 _TEMPLATE_DATE = date(2025, 1, 1)
 """Some chat templates print today's date, which would change the results from day to day."""
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_THINKING_TAG = re.compile(r"[<\[◁][\w|:/]*(?:think|thought|reason)[\w|]*[>\]▷]", re.IGNORECASE)
+_THINKING_TAG = re.compile(  # neither one within a sentence, nor one that switches thinking off
+    r"[<\[◁](?!\W*no)[\w|:/]*(?:think|thought|reason)[\w|]*[>\]▷](?! [a-z])", re.IGNORECASE
+)
 _CLOSING = re.compile(r"/|(?<![a-z])end", re.IGNORECASE)
 _OPENING_WORDS = {"begin": "end", "start": "end", "BEGIN": "END", "START": "END"}
 

@@ -10,6 +10,10 @@ from fvbench.errors import FvbenchError, LeftOut, one_line
 from fvbench.markup import chat_prompt, document_start
 
 MAX_PROMPT_TOKENS = 4096
+_IN_A_WORD = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"
+"""Thai, Lao, Japanese and Chinese put no spaces between words."""
+_ONE_LETTER_WORD = re.compile(r"(?:\b[aI]|(?:^|(?<=[.?!:] ))A)(?= (?!(?:or|and|to|for|if) )\S)")
+"""The article and the pronoun, which name no letter."""
 
 
 class Prompt(NamedTuple):
@@ -17,8 +21,8 @@ class Prompt(NamedTuple):
     answer: list[int]
     telling: int = 1
     """How many tokens it takes to tell the answer from the task's others; see method/scoring.py."""
-    longer: tuple[int, ...] = ()
-    """The tokens with which it would go on into another of them."""
+    longer: tuple[str, ...] = ()
+    """The texts with which it would go on into another of them, or into a copy of the input."""
 
     @property
     def target(self) -> int:
@@ -134,11 +138,11 @@ class Tokenizer:
 
 def stands_in(answer: str, text: str) -> bool:
     """Whether the answer stands in the text as a word, in any case."""
-    answer, text = answer.casefold(), text.casefold()
-    if answer not in text:
+    if answer.casefold() not in text.casefold():
         return False
-    pattern = rf"(?<!\w){re.escape(answer)}(?!\w)"
-    if len(answer) == 1 and answer.isalpha():  # not as in "word's", "word(s)", "e.g." or "a word"
-        article = r"(?! \S)" if answer in "ai" else ""
-        pattern = rf"(?<!\w['’.(-]){pattern}(?!['’.-]\w){article}"
-    return bool(re.search(pattern, text))
+    pattern = re.escape(answer.casefold())
+    if answer[0].isdigit() or answer[-1].isdigit():  # not as in "2.5"
+        pattern = rf"(?<!\d[.,]){pattern}(?![.,]\d)"
+    elif len(answer) == 1 and answer.isascii():  # not as in "word's", "word(s)" or "e.g."
+        pattern, text = rf"(?<!\w['’.(-]){pattern}(?!['’.-]\w)", _ONE_LETTER_WORD.sub("", text)
+    return bool(re.search(rf"(?<!{_IN_A_WORD}){pattern}(?!{_IN_A_WORD})", text.casefold()))

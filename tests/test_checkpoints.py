@@ -70,6 +70,9 @@ def test_a_trainer_checkpoint_uses_the_parents_tokenizer_and_ignores_training_st
     tiny.tokenizer().save_pretrained(tmp_path)
     assert Tokenizer.load(resolve(str(folder))).bos == [0]
     before = fingerprint(folder)
+    (tmp_path / "latest").symlink_to(folder)
+    assert fingerprint(tmp_path / "latest") == before
+    assert Tokenizer.load(resolve(str(tmp_path / "latest"))).bos == [0]
     for name in ("optimizer.pt", "optimizer.bin", "training_args.bin", "trainer_state.json"):
         (folder / name).write_text("state")
     tiny.model(seed=1).save_pretrained(tmp_path)

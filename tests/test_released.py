@@ -48,7 +48,13 @@ def folder(tmp_path):
 
 
 def test_results_open_whole_and_give_the_same_figures_under_their_true_name(folder, capsys):
+    (folder / "figures").mkdir()
+    (folder / "figures/.fvbench-figures").write_text("digest\neffects-3-gone.pdf")
+    (folder / "figures/effects-3-gone.pdf").touch()
     assert main(["report", str(folder)]) == 0
+    (kept,) = folder.glob("earlier/*")
+    assert (kept / "results.json").read_bytes() == (RELEASED / "results.json").read_bytes()
+    assert list(folder.rglob("*gone.pdf")) == [kept / "figures/effects-3-gone.pdf"]
     assert "first-token accuracy" in capsys.readouterr().out
     assert_holds(json.loads((folder / "results.json").read_text()), written("results.json"))
     assert_holds(rows(folder), rows(RELEASED))

@@ -19,9 +19,10 @@ def run(args: argparse.Namespace) -> None:
     from fvbench.engine.engine import Engine
     from fvbench.prompts import Tokenizer
 
-    Tokenizer.load(checkpoint, args.trust_remote_code)
+    tokenizer = Tokenizer.load(checkpoint, args.trust_remote_code)
     options = {name: vars(args)[name] for name in ("dtype", "device_map", "trust_remote_code")}
     engine = Engine.load(checkpoint, **options)
+    engine.check_on(tokenizer.encode(["Q: hot\nA:", "Q: big\nA:"]))
     print(
         f"{args.model}: {engine.layers} layers of {engine.heads} heads of size {engine.head_size}"
     )

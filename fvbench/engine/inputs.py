@@ -28,7 +28,10 @@ class Inputs:
         except TypeError as error:
             raise FvbenchError(f"{what} must be a list of token ids") from error
         if ids and not 0 <= min(ids) <= max(ids) < self._anatomy.vocabulary:
-            raise FvbenchError(f"{what} must hold ids in 0..{self._anatomy.vocabulary - 1}")
+            raise FvbenchError(
+                f"{what} must hold ids in 0..{self._anatomy.vocabulary - 1}; has the tokenizer got "
+                "tokens that were never added to the model?"
+            )
         return ids
 
     def prompts(self, prompts: Iterable[Ids]) -> list[list[int]]:

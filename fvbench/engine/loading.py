@@ -12,11 +12,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from transformers.modeling_utils import load_state_dict
 from transformers.utils import logging
 
-from fvbench.checkpoint_files import two_readings, weight_sets
+from fvbench.checkpoint_files import ADAPTER_WEIGHTS, matching, read_json, two_readings, weight_sets
 from fvbench.checkpoints import Checkpoint
 from fvbench.errors import FvbenchError, one_line, require_extra, unknown
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_UNREPEATABLE_STARTS = ("pissa_niter", "corda", "lora_ga")
 _DERIVED = re.compile(r"\.(inv_freq|position_ids|masked_bias|causal_mask|(attn|attention)\.bias)$")
 """Masks and tables that earlier releases of transformers saved, and that are computed now."""
 
@@ -47,7 +48,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
 
 def _from_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, devices: Any, trust: bool) -> Any:
     folder = checkpoint.download()
-    _require_equal_formats(folder)
+    _require_equal(folder, weight_sets(folder))
     config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
     wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     factory: Any = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
@@ -68,14 +69,16 @@ def _matters(key: str, model: Any) -> bool:
     return key.partition(".")[0] in inner and not _DERIVED.search(key)
 
 
-def _require_equal_formats(folder: Path) -> None:
+def _require_equal(folder: Path, sets: list[list[Path]]) -> None:
     """A copy of a hub repository has its weights in two formats, and a reused folder two models."""
-    sets = weight_sets(folder)
-    if len(sets) < 2:
-        return
-    places = {name: file for file in sets[1] for name in load_state_dict(str(file))}
+    for others in sets[1:]:
+        _require_equal_pair(folder, sets[0], others)
+
+
+def _require_equal_pair(folder: Path, files: list[Path], others: list[Path]) -> None:
+    places = {name: file for file in others for name in load_state_dict(str(file))}
     compared = 0
-    for file in sets[0]:
+    for file in files:
         own = load_state_dict(str(file))
         for other_file in {places[name] for name in own if name in places}:
             other = load_state_dict(str(other_file))
@@ -84,7 +87,7 @@ def _require_equal_formats(folder: Path) -> None:
                     raise two_readings(folder, file, other_file)
                 compared += 1
     if not compared:
-        raise two_readings(folder, sets[0][0], sets[1][0])
+        raise two_readings(folder, files[0], others[0])
 
 
 def _equal_but_for_dtype(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -94,7 +97,16 @@ def _equal_but_for_dtype(one: torch.Tensor, other: torch.Tensor) -> bool:
 def _with_adapter(base: Any, checkpoint: Checkpoint) -> Any:
     from peft import PeftModel, get_peft_model_state_dict, load_peft_weights
 
-    folder = str(checkpoint.download())
+    _require_equal(
+        checkpoint.folder, [[file] for file in matching(checkpoint.folder, ADAPTER_WEIGHTS)]
+    )
+    start = str(read_json(checkpoint.folder / "adapter_config.json").get("init_lora_weights"))
+    if start.startswith(_UNREPEATABLE_STARTS):
+        raise FvbenchError(
+            f"{checkpoint.name} was trained on a base that {start} changed in a way that cannot be "
+            "repeated; merge it, or save it with `path_initial_model_for_weight_conversion`"
+        )
+    folder = str(checkpoint.folder)
     saved = load_peft_weights(folder, device="cpu")
     _resize_to_saved_embeddings(checkpoint, base, saved)
     model = PeftModel.from_pretrained(base, folder)
@@ -114,18 +126,23 @@ def _resize_to_saved_embeddings(checkpoint: Checkpoint, base: Any, saved: dict[s
 
     def saved_weight(module: torch.nn.Module) -> Any:
         stem = f"base_model.model.{paths[module]}"
-        return saved.get(f"{stem}.weight", saved.get(f"{stem}.base_layer.weight"))
+        names = (
+            f"{stem}{inner}.weight" for inner in ("", ".base_layer", ".token_adapter.base_layer")
+        )
+        return next((saved[name] for name in names if name in saved), None)
 
-    own = saved_weight(embeddings)
-    if own is None or len(own) == len(embeddings.weight):
+    found = {module: saved_weight(module) for module in (embeddings, head)}
+    sizes = {len(weight) for weight in found.values() if weight is not None}
+    if not sizes - {len(embeddings.weight)}:
         return
-    if head.weight is not embeddings.weight and saved_weight(head) is None:
+    lacking = [paths[module] for module, weight in found.items() if weight is None]
+    if lacking and head.weight is not embeddings.weight:
         raise FvbenchError(
-            f"{checkpoint.name} has embeddings for {len(own)} tokens but not the {paths[head]} "
-            "that was resized with them; save it again with that module in `modules_to_save`"
+            f"{checkpoint.name} was resized to {max(sizes)} tokens but does not hold its "
+            f"{lacking[0]}; save it again with that module in `modules_to_save`"
         )
     with torch.random.fork_rng(devices=[]):  # the new rows are drawn, and then replaced
-        base.resize_token_embeddings(len(own), mean_resizing=False)
+        base.resize_token_embeddings(max(sizes), mean_resizing=False)
 
 
 def _refuse_unused(checkpoint: Checkpoint, names: Collection[str]) -> None:

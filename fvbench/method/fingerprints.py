@@ -3,10 +3,11 @@
 import contextlib
 import inspect
 import random
+import re
 from collections.abc import Iterator
 from typing import cast
 
-from fvbench.hashing import digest
+from fvbench.hashing import digest, statements
 from fvbench.method.presentations import PRESENTATIONS, Presentation, Trial
 from fvbench.prompts import Tokenizer
 from fvbench.tasks.task import Task
@@ -21,37 +22,42 @@ def is_builtin(presentation: Presentation) -> bool:
     return presentation in PRESENTATIONS
 
 
-def fingerprint(presentation: Presentation, task: Task, tokenizer: Tokenizer | None = None) -> str:
-    """Of the presentation's code, and of what it writes for this task's pairs and instructions.
-
-    Without a tokenizer it serves all models, and leaves out texts that cannot be had without one.
-    """
+def prompts_key(presentation: Presentation, task: Task, shots: int) -> str:
+    """For all models alike: by what it writes, or by its code where that needs a real tokenizer."""
     if is_builtin(presentation):
         return presentation.name
-    texts, given = [], tokenizer or cast(Tokenizer, _AnyTokenizer())
-    with contextlib.nullcontext() if tokenizer else contextlib.suppress(Exception):
-        texts = [digest(presentation.render(t, given)) for t in _trials(presentation, task)]
-    shows = presentation.name, presentation.instructed, presentation.demonstrated
-    return digest(
-        shows, presentation.markup, repr(vars(presentation)), [*_code(presentation)], texts
-    )
+    try:
+        return _written(presentation, task, shots, cast(Tokenizer, _AnyTokenizer()))
+    except Exception:
+        return digest(*_code(presentation))
 
 
-def _trials(presentation: Presentation, task: Task) -> Iterator[Trial]:
-    """Every pair as a query and as a demonstration, and every instruction."""
+def model_key(presentation: Presentation, task: Task, shots: int, tokenizer: Tokenizer) -> str:
+    """By what it writes for this model, and by its code too: no sample covers every branch."""
+    return digest(_written(presentation, task, shots, tokenizer), *_code(presentation))
+
+
+def _written(presentation: Presentation, task: Task, shots: int, tokenizer: Tokenizer) -> str:
+    texts = [digest(presentation.render(t, tokenizer)) for t in _trials(presentation, task, shots)]
+    shows = presentation.instructed, presentation.demonstrated, presentation.markup
+    return digest(presentation.name, shows, texts)
+
+
+def _trials(presentation: Presentation, task: Task, shots: int) -> Iterator[Trial]:
+    """Every pair as a query and at each place among the demonstrations, and every instruction."""
     texts = [text for each in task.instructions.values() for text in each] * presentation.instructed
-    pairs = task.pairs
+    pairs, steps = task.pairs, range(1 + shots * presentation.demonstrated)
     for index in range(max(len(pairs), len(texts))):
-        query, *others = (pairs[(index + step) % len(pairs)] for step in range(3))
-        instruction = texts[index % len(texts)] if texts else ""
-        trial = Trial(query, instruction, tuple(others) * presentation.demonstrated)
+        query, *shown = (pairs[(index + step) % len(pairs)] for step in steps)
+        trial = Trial(query, texts[index % len(texts)] if texts else "", tuple(shown))
         yield trial
         yield presentation.uninformative(trial, random.Random(index))
 
 
 def _code(presentation: Presentation) -> Iterator[str]:
+    yield re.sub(r" at 0x[0-9a-f]+", "", repr(vars(presentation)))
     for kind in type(presentation).__mro__:
         module = inspect.getmodule(kind)
         if module and module.__name__ != Presentation.__module__:
             with contextlib.suppress(OSError, TypeError):  # a notebook has no source file
-                yield inspect.getsource(module)
+                yield statements(inspect.getsource(module))

@@ -26,6 +26,8 @@ def partition(task: Task, sizes: Sizes) -> Items:
     inputs = list(dict.fromkeys(pair.input for pair in train))
     reserved = min(sizes.tuning_items, int(_TUNING_SHARE * len(inputs)))
     needed = max(sizes.min_successes, sizes.shots + 1)
+    if not test:
+        raise FvbenchError(f"{task.file}: its pairs are all linked, so no split is leakproof")
     if not reserved or len(inputs) - reserved < needed:
         raise FvbenchError(
             f"{task.file or task.name}: too few pairs for this profile: {len(task.pairs)} pairs "

@@ -7,13 +7,14 @@ it takes are the answer's *opening*.
 """
 
 import itertools
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from fvbench.filters.base import Filter
+from fvbench.ids import shared_length
+from fvbench.method.endings import continuations, is_whole
 from fvbench.method.presentations import Presentation, Trial
 from fvbench.prompts import Prompt, Tokenizer
 from fvbench.store import Stored
@@ -21,10 +22,14 @@ from fvbench.tasks.task import Answers, Pair
 
 _SHARE_OF_RIVALS = 0.05
 """An opening may be shared with this share of a task's items. Capitals that begin with a B are."""
+_MOST_EXTRA_TOKENS = 3
+"""To see where an answer ends: in `2.5` it does not, and a character can take four tokens."""
 _END = -1
 _PAIRS_AT_ONCE = 1024
 
 Tokens = tuple[int, ...]
+GoOn = Callable[[list[int], list[list[int]]], Sequence[int]]
+"""From some indices and all replies so far, to the next greedy token of those replies."""
 
 
 class AnswerKey(Stored):
@@ -32,8 +37,8 @@ class AnswerKey(Stored):
 
     telling: dict[str, int] = {}
     """The length of each opening that is longer than one token. The answer's end counts as one."""
-    longer: dict[str, list[int]] = {}
-    """The tokens with which an answer would go on into another of the task's."""
+    longer: dict[str, list[str]] = {}
+    """The texts with which an answer would go on into another of the task's."""
     chance: float = 0
     """The first-token accuracy of the best constant reply."""
     copyable: float = 0
@@ -50,7 +55,7 @@ class Scorer:
 
     def __init__(self, tokenizer: Tokenizer, answers: Answers, key: AnswerKey) -> None:
         self.tokenizer, self._answers, self._key = tokenizer, answers, key
-        self._ends_word = cache(self._next_ends_word)
+        self._text = cache(tokenizer.decode)
 
     def alternatives(self, trial: Trial) -> list[Trial]:
         """The trial with each right answer to its query."""
@@ -58,31 +63,60 @@ class Scorer:
         return [trial._replace(query=Pair(text, answer)) for answer in self._answers[text]]
 
     def prompts(self, presentation: Presentation, trials: Sequence[Trial]) -> list[Prompt]:
-        answers, key = [trial.query.output for trial in trials], self._key
+        prompts = presentation.prompts(trials, self.tokenizer)
+        return [self._marked(p, trial.query) for p, trial in zip(prompts, trials, strict=True)]
+
+    def outcomes(
+        self,
+        prompts: Sequence[Prompt],
+        written: Sequence[list[int]],
+        go_on: GoOn,
+        whole: bool = True,
+    ) -> list[Outcome]:
+        """`written` holds the greedy token after each prompt, and after each token of its answer.
+
+        Without `whole` it need only cover the openings, and only first tokens are judged.
+        """
+        replies = [
+            w[: shared_length(w, p.answer) + 1] for p, w in zip(prompts, written, strict=True)
+        ]
+        needs_end = [prompt.telling > len(prompt.answer) for prompt in prompts]
+        waiting = [index for index, needed in enumerate(needs_end) if whole or needed]
+        right = self._whole_replies(prompts, replies, waiting, go_on)
         return [
-            prompt._replace(telling=key.telling.get(text, 1), longer=(*key.longer.get(text, ()),))
-            for prompt, text in zip(
-                presentation.prompts(trials, self.tokenizer), answers, strict=True
+            Outcome(
+                i in right if needs_end[i] else written[i][: p.telling] == p.opening, i in right
             )
+            for i, p in enumerate(prompts)
         ]
 
-    def outcome(self, prompt: Prompt, written: list[int]) -> Outcome:
-        """`written` is the greedy token after the prompt, and after each token of the answer."""
-        if written[0] != prompt.target:
-            return Outcome(first=False, whole=False)
-        whole = (
-            written[:-1] == prompt.answer
-            and written[-1] not in prompt.longer
-            and self._ends_word((*prompt.answer,), written[-1])
-        )
-        needs_end = prompt.telling > len(prompt.answer)
-        return Outcome(whole if needs_end else written[: prompt.telling] == prompt.opening, whole)
+    def _whole_replies(
+        self, prompts: Sequence[Prompt], replies: list[list[int]], waiting: list[int], go_on: GoOn
+    ) -> set[int]:
+        """By their text, since a model may write an answer's `)` and a newline as one token."""
+        right: set[int] = set()
+        for extra in range(_MOST_EXTRA_TOKENS + 1):
+            if extra and waiting:
+                for index, token in zip(waiting, go_on(waiting, replies), strict=True):
+                    replies[index].append(token)
+            verdicts = {i: self._is_whole(prompts[i], replies[i]) for i in waiting}
+            right.update(index for index in waiting if verdicts[index])
+            waiting = [
+                index
+                for index in waiting
+                if verdicts[index] is None
+                and len(prompts[index].ids) + len(replies[index]) < self.tokenizer.longest
+            ]
+        return right
 
-    def _next_ends_word(self, answer: Tokens, token: int) -> bool:
-        decode = self.tokenizer.decode
-        after = decode([*answer, token])[len(decode(answer)) :][:1]
-        # A vowel sign is a mark, and part of a character decodes as the replacement character.
-        return not after or not (after == "\ufffd" or unicodedata.category(after)[0] in "LMN")
+    def _is_whole(self, prompt: Prompt, reply: list[int]) -> bool | None:
+        return is_whole(self._text((*reply,)), self._text((*prompt.answer,)), prompt.longer)
+
+    def _marked(self, prompt: Prompt, query: Pair) -> Prompt:
+        text, answer = query
+        copied = continuations([answer], [text]).get(answer, []) if text.startswith(answer) else []
+        longer = (*self._key.longer.get(answer, ()), *copied)
+        return prompt._replace(telling=self._key.telling.get(answer, 1), longer=longer)
 
 
 def written_along(backend: Filter, prompts: Sequence[Prompt], whole: bool) -> list[list[int]]:
@@ -112,10 +146,6 @@ def answer_key(tokenizer: Tokenizer, answers: Answers, test: Sequence[Pair]) -> 
     openings = {
         answer: next(s for s in _starts(answer) if tells(s, answer)) for answer in accepting
     }
-    following = defaultdict(list)
-    for start in beginning:
-        if start[-1] != _END:
-            following[start[:-1]].append(start[-1])
     credited = Counter(opening for item in items for opening in {openings[a] for a in item})
     constant = max(sum(credited[start] for start in _starts(answer)) for answer in accepting)
     copies = [_copy(tokenizer, item.input) for item in test]
@@ -125,7 +155,7 @@ def answer_key(tokenizer: Tokenizer, answers: Answers, test: Sequence[Pair]) -> 
     ]
     return AnswerKey(
         telling={text: len(openings[ids]) for text, ids in tokens.items() if openings[ids][1:]},
-        longer={text: sorted(following[ids]) for text, ids in tokens.items() if ids in following},
+        longer=continuations(tokens, tokens),
         chance=min(1, constant / len(items)),
         copyable=sum(copied) / len(test),
     )

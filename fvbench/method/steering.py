@@ -1,15 +1,18 @@
 """What a model writes under each of many edits, scored."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fvbench.ids import Ids
 from fvbench.method.presentations import Presentation, Trial
 from fvbench.method.scoring import Scorer
 
 if TYPE_CHECKING:
+    from fvbench.engine.answers import Greedy
     from fvbench.engine.engine import Engine
 
 Vector = NDArray[np.float32]
@@ -38,16 +41,18 @@ def steered(
 ) -> Steered:
     alternatives = [scorer.alternatives(trial) for trial in trials]
     prompts = scorer.prompts(Presentation(), [trial for each in alternatives for trial in each])
-    found = engine.greedy(
-        [prompt.ids for prompt in prompts],
-        [edit.vectors for edit in edits],
-        [prompt.answer for prompt in prompts],
-        [edit.every_token for edit in edits],
-    )
-    outcomes = [
-        [scorer.outcome(prompt, written) for written in row]
-        for prompt, row in zip(prompts, found.tokens, strict=True)
-    ]
+    found = _greedy(engine, [(prompt.ids, prompt.answer) for prompt in prompts], edits)
+    cells = list(itertools.product(range(len(prompts)), range(len(edits))))
+
+    def go_on(indices: list[int], replies: list[list[int]]) -> list[int]:
+        asked = [((cells[i][0], (*replies[i],)), cells[i][1]) for i in indices]
+        rows, columns = (_numbered(each) for each in zip(*asked, strict=True))
+        sequences = [(prompts[row].ids, reply) for row, reply in rows]
+        tokens = _greedy(engine, sequences, [edits[column] for column in columns]).tokens
+        return [tokens[rows[row]][columns[column]][-1] for row, column in asked]
+
+    written = [found.tokens[row][column] for row, column in cells]
+    outcomes = scorer.outcomes([prompts[row] for row, _ in cells], written, go_on)
     right = np.array(outcomes, bool).reshape(len(prompts), len(edits), 2)
     starts = np.cumsum([0, *map(len, alternatives)])[:-1]
     return Steered(
@@ -57,3 +62,14 @@ def steered(
         probability=np.maximum.reduceat(found.probability.numpy(), starts),
         residual_norms=found.residual_norms.numpy()[starts].mean(0),
     )
+
+
+def _greedy(engine: "Engine", asked: Sequence[tuple[Ids, Ids]], edits: Sequence[Edit]) -> "Greedy":
+    """`asked` holds prompts, each with the tokens to follow."""
+    prompts, answers = zip(*asked, strict=True)
+    vectors, every_token = zip(*edits, strict=True)
+    return engine.greedy(prompts, vectors, answers, every_token)
+
+
+def _numbered(values: Iterable[Any]) -> dict[Any, int]:
+    return {value: number for number, value in enumerate(dict.fromkeys(values))}

@@ -68,9 +68,17 @@ class Judge:
             fair = [
                 [t for t in each if not stands_in(t.query.output, t.instruction)] for each in chunk
             ]
-            prompts = self._scorer.prompts(self.presentation, list(itertools.chain(*fair)))
-            found = map(self._scorer.outcome, prompts, written_along(self._backend, prompts, whole))
+            found = iter(self._scored(list(itertools.chain(*fair)), whole))
             yield from [{trial: next(found) for trial in each} for each in fair]
+
+    def _scored(self, trials: Sequence[Trial], whole: bool) -> list[Outcome]:
+        prompts = self._scorer.prompts(self.presentation, trials)
+
+        def go_on(indices: list[int], replies: list[list[int]]) -> list[int]:
+            return self._backend.greedy([prompts[i].ids + replies[i] for i in indices])
+
+        written = written_along(self._backend, prompts, whole)
+        return self._scorer.outcomes(prompts, written, go_on, whole)
 
 
 def fitting(texts: Sequence[str], length: str, tokenizer: Tokenizer) -> list[str]:

@@ -14,6 +14,7 @@ from fvbench.results.records import Record, Results
 
 RESULTS, TABLE = "results.json", "results.csv"
 _LEDGER = ".fvbench-files"
+_FIGURES_OF_0_1 = "figures/.fvbench-figures"
 
 
 class _Ledger(Record):
@@ -53,7 +54,7 @@ class ReportsFolder:
         """What is in the way is kept, unless fvbench wrote it and no one has changed it."""
         for name, given in files.items():
             content = given.encode() if isinstance(given, str) else given
-            if name != RESULTS and not self._is_own(name) and self._read(name) != content:
+            if not self._is_own(name) and self._read(name) != content:
                 self.keep(name)
             write_atomically(self.path / name, content)
             self._ledger.files[name] = _checksum(content)
@@ -69,8 +70,18 @@ class ReportsFolder:
             if self._is_own(name) and Path(name).parent == Path("figures"):
                 (self.path / name).unlink()
             del self._ledger.files[name]
+        self._upgrade()
         self._ledger.drawn = digest
         self.write(files)
+
+    def _upgrade(self) -> None:
+        """Version 0.1 listed its figures without checksums. They must not pass for current."""
+        listing = (self._read(_FIGURES_OF_0_1) or b"").decode(errors="replace").splitlines()
+        for name in [f"figures/{Path(name).name}" for name in listing[1:]]:
+            self.keep(name)
+            (self.path / name).unlink(missing_ok=True)
+        if listing:
+            (self.path / _FIGURES_OF_0_1).unlink()
 
     def _is_own(self, name: str) -> bool:
         content = self._read(name)

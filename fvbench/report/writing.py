@@ -11,22 +11,24 @@ from fvbench.report.leaderboard import leaderboard_latex, leaderboard_markdown
 from fvbench.report.scores import Index
 from fvbench.report.tables import listed
 from fvbench.report.visuals import write_visuals
-from fvbench.results.continuation import continued, holds_all_of
+from fvbench.results.continuation import WeightsNow, continued, holds_all_of
 from fvbench.results.records import Results
 
 STEP_SUMMARY_LIMIT = 1024 * 1024
 _CUT = b"\nCut to fit a step summary; leaderboard.md has the rest.\n"
 
 
-def write_reports(results: Results, path: Path, continuing: bool = False) -> list[Path]:
-    """Write every report, if `continuing` with the folder's other cases of the same study.
+def write_reports(
+    results: Results, path: Path, weights_now: WeightsNow | None = None
+) -> list[Path]:
+    """Write every report; with `weights_now`, of the folder's other cases of the same study too.
 
     Returns the copies that were made of files which would otherwise have been lost.
     """
     with locked(path / RESULTS):
         folder = ReportsFolder(path)
-        if folder.results and continuing:
-            results = continued(folder.results, results)
+        if folder.results and weights_now:
+            results = continued(folder.results, results, weights_now)
         if folder.results and not holds_all_of(results, folder.results):
             folder.keep(RESULTS)
             folder.keep(TABLE)

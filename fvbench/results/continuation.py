@@ -1,18 +1,23 @@
 """A run's results together with the earlier ones in its reports folder."""
 
 import contextlib
+from collections.abc import Callable
 
 from fvbench.checkpoints import identity
 from fvbench.errors import FvbenchError
-from fvbench.results.merge import merge
-from fvbench.results.records import Results
+from fvbench.results.merge import merge, renamed
+from fvbench.results.records import ModelRecord, Results
+
+WeightsNow = Callable[[str], str | None]
+"""The digest that a model's name stands for now, if that can be told."""
 
 
-def continued(earlier: Results, later: Results) -> Results:
+def continued(earlier: Results, later: Results, weights_now: WeightsNow) -> Results:
     """The later run, with the earlier one's other cases if they are of the same study."""
     if (earlier.tasks, earlier.versions) == (later.tasks, later.versions):
         with contextlib.suppress(FvbenchError):  # other settings
-            both = merge([_still_valid(earlier, later), later])
+            earlier = _as_named_now(earlier, later, weights_now)
+            both = merge([_still_valid(earlier, later, weights_now), later])
             return both.model_copy(update={"settings": later.settings})
     return later
 
@@ -22,11 +27,32 @@ def holds_all_of(later: Results, earlier: Results) -> bool:
     return _measurements(earlier) <= _measurements(later)
 
 
-def _still_valid(earlier: Results, later: Results) -> Results:
+def _as_named_now(earlier: Results, later: Results, weights_now: WeightsNow) -> Results:
+    """A name from another working directory may lead nowhere from this one."""
+    names = {
+        model.weights: name for name, model in later.models.items() if name not in earlier.models
+    }
+    gone = {
+        n: m.weights
+        for n, m in earlier.models.items()
+        if n not in later.models and m.weights in names
+    }
+    return renamed(
+        earlier, {n: names.pop(w) for n, w in gone.items() if w in names and not weights_now(n)}
+    )
+
+
+def _still_valid(earlier: Results, later: Results, weights_now: WeightsNow) -> Results:
     """Without errors, and without what came from models that have changed since."""
-    now = {identity(name): (m.weights, m.bos_token, m.filter) for name, m in later.models.items()}
-    then = {name: (m.weights, m.bos_token, m.filter) for name, m in earlier.models.items()}
-    valid = {name for name in then if now.get(identity(name), then[name]) == then[name]}
+    again = {identity(name): model for name, model in later.models.items()}
+
+    def is_valid(name: str, model: ModelRecord) -> bool:
+        if identity(name) not in again:
+            return weights_now(name) in (None, model.weights)
+        fields = {"weights", "bos_token", "filter", "executor"}
+        return again[identity(name)].model_dump(include=fields) == model.model_dump(include=fields)
+
+    valid = {name for name, model in earlier.models.items() if is_valid(name, model)}
     cases = []
     for case in earlier.cases:
         rows = [row for row in case.measurements if not row.source or row.source in valid]

@@ -19,10 +19,8 @@ Status = Literal["passed", "regressed", "not comparable", "no baseline", "not co
 class Verdict(NamedTuple):
     status: Status
     message: str
-    gated: bool = False
-    """The baseline has outcomes, under this protocol, that the case could have fallen short of."""
     compared: bool = False
-    """Some of those were held against the case's own."""
+    """Some of the case's outcomes were held against the baseline's, and could have failed."""
     uncompared: str = ""
     """Rows of a case that passed which were not compared, and why."""
 
@@ -50,15 +48,17 @@ class Gate:
         against: Mapping[str, str],
         tolerance: float = 0.02,
         alpha: float = 0.05,
+        lineages: Sequence[Sequence[str]] = (),
     ) -> None:
         self._tolerance = tolerance
-        self._expected = _expectations(baseline, _references(baseline, models, against))
+        references = _references(baseline, models, against)
+        self._expected = _expectations(baseline, references, lineages or [models])
         gated = {key: entry for key, entry in self._expected.items() if not entry.control}
         variants: dict[tuple[str, str], set[Series]] = defaultdict(set)
         for (model, _, variant), entry in gated.items():
             variants[model, variant].update(entry.outcomes)
-        self._has_outcomes = {model: False for model, _ in variants}
-        self._has_outcomes |= {model: True for (model, _), series in variants.items() if series}
+        self.recorded = {key: set(entry.outcomes) for key, entry in gated.items()}
+        """The rows of each case that is no control, under the suite's names."""
         self._case_level = alpha / 2 / _test_count(entry.outcomes for entry in gated.values())
         self._variant_level = alpha / 2 / _test_count(variants.values())
 
@@ -69,13 +69,13 @@ class Gate:
             return Verdict("no baseline", "the baseline does not have this case")
         # A case that broke off may not have got as far as its protocol.
         if case.error and expected.outcomes:
-            return Verdict("regressed", f"was measured, now fails: {case.error}", gated=True)
+            return Verdict("regressed", f"was measured, now fails: {case.error}")
         if differing := _incomparable(case, expected):
             return Verdict("not comparable", differing)
         if not expected.outcomes:
             return Verdict("no baseline", "the baseline left this case out")
-        gated = not (case.control or expected.control)
-        compared = gated and not expected.outcomes.keys().isdisjoint(new)
+        is_control = case.control or expected.control
+        compared = not is_control and not expected.outcomes.keys().isdisjoint(new)
         problems = [
             f"{_summary(label, change)}; {_flipped(change, case.task, items)}"
             for label, change in self._drops([(case, expected)], self._case_level).items()
@@ -87,17 +87,13 @@ class Gate:
         if gone:
             (notes if excused else problems).insert(0, _left_out(case, gone))
         if problems:
-            return Verdict("regressed", "\n".join(problems), gated, compared)
+            return Verdict("regressed", "\n".join(problems), compared)
         if not new:
-            return Verdict("not compared", notes[0], gated)
+            return Verdict("not compared", notes[0])
         if added := new.keys() - expected.outcomes:
             notes.append(f"the baseline lacks {_first_few(sorted(map(str, added)))}")
         passed = "no drop beyond the tolerance and chance"
-        return Verdict("passed", passed, gated, compared, "; ".join(notes))
-
-    def could_do_nothing(self, model: str) -> bool:
-        """Whether the baseline has gated cases of the model, and all of them were left out."""
-        return self._has_outcomes.get(model) is False
+        return Verdict("passed", passed, compared, "; ".join(notes))
 
     def check_variant(self, cases: Sequence[Case]) -> Verdict:
         """One model's one variant across tasks. What is left out fails in `check`, not here."""
@@ -153,15 +149,19 @@ def _references(
 
 
 def _expectations(
-    baseline: Baseline, references: Mapping[str, str]
+    baseline: Baseline, references: Mapping[str, str], lineages: Sequence[Sequence[str]]
 ) -> dict[tuple[str, str, str], _Expected]:
     successors: dict[str, list[str]] = defaultdict(list, {"": [""]})
     for model, reference in references.items():
         successors[reference].append(model)
+    sources = {
+        model: {"", *(name for line in lineages if model in line for name in line)} - {model}
+        for model in references
+    }
     expected: dict[tuple[str, str, str], _Expected] = {}
     for entry in baseline.cases:
         for model in successors[entry.model]:
-            rows, filtered = _renamed(entry, model, successors)
+            rows, filtered = _renamed(entry, successors, sources[model])
             if rows or not entry.outcomes:
                 key = model, entry.task, entry.variant
                 found = expected.setdefault(key, _Expected(entry.control, [], {}, []))
@@ -172,14 +172,14 @@ def _expectations(
 
 
 def _renamed(
-    entry: Entry, model: str, successors: Mapping[str, list[str]]
+    entry: Entry, successors: Mapping[str, list[str]], sources: Collection[str]
 ) -> tuple[dict[Series, str], list[Filtered]]:
-    """A vector transferred from a model that is not in the suite cannot be measured."""
+    """A vector transferred from a model outside the case's lineages is not measured."""
     rows = {
         series._replace(source=source): bits
         for series, bits in entry.outcomes
         for source in successors[series.source]
-        if source != model
+        if source in sources
     }
     return rows, [f._replace(source=s) for f in entry.filtered for s in successors[f.source]]
 

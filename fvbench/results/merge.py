@@ -80,18 +80,30 @@ def _refusal(number: int, what: str) -> FvbenchError:
 
 def _with_distinct_names(runs: Sequence[Results]) -> list[Results]:
     """One name for one model, however it was spelt, and two for two models of one name."""
-    spellings = {identity(name): name for run in runs for line in run.lineages for name in line}
-    weights = defaultdict(set)
-    for run in runs:
+    plain = [_plain_names(run) for run in runs]
+    spellings = {identity(name): name for names in plain for name in names.values()}
+    versions: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
+    for run, names in zip(runs, plain, strict=True):
         for name, model in run.models.items():
-            weights[identity(name)].add(model.weights)
+            versions[identity(names[name])].add((model.weights, model.bos_token))
 
-    def new(run: Results, name: str) -> str:
-        is_ambiguous = name in run.models and len(weights[identity(name)]) > 1
-        suffix = f"@{run.models[name].weights[:8]}" if is_ambiguous else ""
-        return spellings[identity(name)] + suffix
+    def new(name: str, plain_name: str, model: ModelRecord | None) -> str:
+        known, spelling = versions[identity(plain_name)], spellings[identity(plain_name)]
+        if model is None or len(known) == 1:
+            return spelling if name == plain_name else name
+        has_twin = sum(weights == model.weights for weights, _ in known) > 1
+        return f"{spelling}@{model.weights[:8]}" + f" after {model.bos_token}" * has_twin
 
-    return [renamed(run, {n: new(run, n) for line in run.lineages for n in line}) for run in runs]
+    return [
+        renamed(run, {name: new(name, names[name], run.models.get(name)) for name in names})
+        for run, names in zip(runs, plain, strict=True)
+    ]
+
+
+def _plain_names(run: Results) -> dict[str, str]:
+    """Each model's name without what an earlier merge has added."""
+    names = {name: name for lineage in run.lineages for name in lineage}
+    return names | {n: n.partition(f"@{m.weights[:8]}")[0] for n, m in run.models.items()}
 
 
 def renamed(run: Results, names: Mapping[str, str]) -> Results:
@@ -180,6 +192,8 @@ def _cases(runs: Sequence[Results]) -> list[Case]:
             key = case.model, case.task, case.variant
             # Two lineages from one base share its transfer case; each has only its own sources.
             earlier = cases[key].measurements if key in cases else []
+            if earlier and case.error:
+                continue
             kept = [row for row in earlier if row.source and row.source not in in_run]
             cases[key] = case.model_copy(update={"measurements": kept + case.measurements})
     return list(cases.values())

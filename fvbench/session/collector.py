@@ -1,7 +1,10 @@
 """Gathers the cases of all workers, and ends the run with reports and a summary."""
 
+from pathlib import Path
+
 import pytest
 
+from fvbench.checkpoints import resolve
 from fvbench.errors import FvbenchError
 from fvbench.report.summary import summary
 from fvbench.report.writing import append_step_summary, write_reports, written_lines
@@ -9,7 +12,7 @@ from fvbench.results.baseline import update_baseline
 from fvbench.results.findings import all_findings
 from fvbench.results.records import Case, ModelRecord, Results
 from fvbench.session.gating import Judged, Stakes, gate_failures, gate_lines
-from fvbench.session.options import folder, recording_command
+from fvbench.session.options import folder, recording_command, store_of
 from fvbench.session.outbox import News
 from fvbench.study.design import CaseId
 
@@ -21,7 +24,6 @@ class Collector:
         self._models: dict[str, ModelRecord] = {}
         self._cases: dict[tuple[str, str, str], Case] = {}
         self._judged: dict[CaseId, Judged] = {}
-        self._enforced: set[CaseId] = set()
         self._failures: list[str] = []
         self.lines: list[str] = []
 
@@ -31,10 +33,10 @@ class Collector:
         self._models |= {record.name: record for record in news.models}
         self._cases |= {(case.model, case.task, case.variant): case for case in news.cases}
         self._judged |= {each.case: each for each in news.judged}
-        self._enforced.update(news.enforced)
 
     def finish(self, session: pytest.Session, stakes_json: str) -> None:
-        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+        # To pytest, --stepwise and xdist's -x are interruptions too.
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.testsfailed:
             return
         results = self._results()
         try:
@@ -44,7 +46,7 @@ class Collector:
             self._failures.append(str(error))
         try:
             if stakes_json:
-                self._gate(Stakes.model_validate_json(stakes_json), results)
+                self._gate(Stakes.model_validate_json(stakes_json), results, session)
         except FvbenchError as error:
             self._failures.append(str(error))
         # The tests of findings measure cases too, but do not fail for them.
@@ -68,17 +70,29 @@ class Collector:
             f"{m.name}: filter {m.filter}, {m.executor}" for m in results.models.values()
         ]
         reports = folder(self._config, self._config.option.fv_reports)
-        self.lines += written_lines(reports, write_reports(results, reports, continuing=True))
+        self.lines += written_lines(reports, write_reports(results, reports, self._weights_now))
         append_step_summary(results)
 
-    def _gate(self, stakes: Stakes, results: Results | None) -> None:
-        judged, command = [*self._judged.values()], recording_command(self._config, stakes.against)
+    def _weights_now(self, model: str) -> str | None:
+        """Of a folder that is still there. A hub commit does not change."""
+        if not Path(model).expanduser().is_dir():
+            return None
+        try:
+            return resolve(model).fingerprint(store_of(self._config).remember)
+        except (FvbenchError, OSError):
+            return "unreadable"
+
+    def _gate(self, stakes: Stakes, results: Results | None, session: pytest.Session) -> None:
+        judged, command = (
+            [*self._judged.values()],
+            recording_command(self._config, stakes.lineages, stakes.against),
+        )
         self.lines += gate_lines(stakes, judged)
-        self._failures += gate_failures(stakes, judged, self._enforced, command)
+        self._failures += gate_failures(stakes, judged, [*self._cases.values()], command)
         if not stakes.recording:
             return
-        regressed = any(verdict.status == "regressed" for _, verdict in judged)
-        if results is None or self._failures or (regressed and not stakes.accepting):
+        stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED
+        if results is None or self._failures or stopped or (stakes.against and session.testsfailed):
             raise FvbenchError(f"nothing was recorded in {stakes.baseline}")
         update_baseline(stakes.baseline, results)
         self.lines.append(f"baseline updated: {stakes.baseline}")

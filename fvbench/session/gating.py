@@ -15,7 +15,7 @@ from fvbench.errors import FvbenchError
 from fvbench.report.tables import listed
 from fvbench.results.baseline import Baseline
 from fvbench.results.gate import Gate, Verdict
-from fvbench.results.records import Record
+from fvbench.results.records import Case, Record
 from fvbench.session.options import folder
 from fvbench.study.design import CaseId, Design
 
@@ -28,9 +28,12 @@ class Stakes(Record):
     baseline: Path
     recording: bool
     against: dict[str, str]
+    lineages: list[list[str]]
     under_test: list[str] = []
-    unselected: list[str] = []
-    """Models of the suite of which no case was selected."""
+    unselected: list[CaseId] = []
+    """Cases that the baseline has for the suite's models, and that do not run."""
+    able: list[str] = []
+    """Models whose own vectors the baseline has, in some case that runs."""
     unable: list[str] = []
     """Models that could do no task when they were recorded, and so cannot fall."""
 
@@ -54,6 +57,21 @@ class Gating(NamedTuple):
     missing: Sequence[str] = ()
     """Models of the suite that the baseline does not have."""
     has_entries: bool = False
+
+    def stakes_for(self, selected: Sequence[CaseId]) -> Stakes | None:
+        if not (self.gate and self.stakes):
+            return None
+        recorded = {CaseId(*case): rows for case, rows in self.gate.recorded.items() if rows}
+        known = {case.model for case in selected if case in self.gate.recorded}
+        own = (c for c in selected if any(not series.source for series in recorded.get(c, ())))
+        return self.stakes.model_copy(
+            update={
+                "under_test": sorted({case.model for case in selected}),
+                "unselected": sorted(recorded.keys() - set(selected)),
+                "able": sorted({case.model for case in own}),
+                "unable": sorted(known - {case.model for case in recorded}),
+            }
+        )
 
     def require_all_models(self) -> None:
         """Refuse before the work, not after it."""
@@ -82,10 +100,11 @@ def gating_of(config: pytest.Config, design: Design) -> Gating:
     if baseline.optional and not (asked or recording or _covers(baseline, design)):
         return Gating(f"none ({path} is for the default suite only)")
     against = {models[-1]: held} if held else {}
-    gate = Gate(baseline, models, against, design.suite.tolerance)
+    gate = Gate(baseline, models, against, design.suite.tolerance, lineages=design.suite.models)
     known = baseline.names(models).keys() | against
-    stakes = Stakes(baseline=path, recording=recording, against=against)
-    stakes.unable = [m for m in models if m in known and gate.could_do_nothing(m)]
+    stakes = Stakes(
+        baseline=path, recording=recording, against=against, lineages=design.suite.models
+    )
     line = f"will be recorded in {path}" if recording else str(path)
     return Gating(
         line, gate, stakes, [model for model in models if model not in known], bool(known)
@@ -109,45 +128,47 @@ def gate_lines(stakes: Stakes, judged: Sequence[Judged]) -> list[str]:
     lines = [f"gate: {totals}"] if counts.keys() - unremarkable else []
     of_cases = [(c, v) for c, v in judged if c.task and v.status not in unremarkable]
     lines += _named("not compared", ((c, _why_uncompared(verdict)) for c, verdict in of_cases))
-    if stakes.unselected:
-        lines.append(f"not compared: {listed(stakes.unselected)}: no case was selected")
+    lines += _named("not compared", ((case, "not in this run") for case in stakes.unselected))
+    if not stakes.accepting and all(case.task for case, _ in judged):
+        lines.append("not compared: the tasks together: no test across tasks ran")
     if stakes.accepting:
-        worse = [(c, _how_worse(verdict)) for c, verdict in judged if verdict.status == "regressed"]
+        worse = [
+            (c, why.replace("left out", "left out, and so no longer gated"))
+            for c, why in _worse(judged)
+        ]
         lines += _named("worse than in the baseline", worse)
     return lines
 
 
 def gate_failures(
-    stakes: Stakes, judged: Sequence[Judged], enforced: Iterable[CaseId], command: str
+    stakes: Stakes, judged: Sequence[Judged], cases: Sequence[Case], command: str
 ) -> list[str]:
-    """Why the run fails, beyond the `enforced` verdicts, for which tests have failed already."""
-    failures, reported = [], set(enforced)
-    if missed := [model for model in stakes.under_test if not _is_covered(stakes, model, judged)]:
+    """Why the run fails, whatever its tests have made of their verdicts."""
+    steering = {c.model for c in cases for row in c.measurements if not (c.control or row.source)}
+    lost = set(stakes.able) & {case.model for case in cases} - steering
+    covered = {case.model for case, verdict in judged if verdict.compared}
+    first_time = set(stakes.under_test) - stakes.against.keys() if stakes.recording else set()
+    covered |= (first_time | set(stakes.unable)) & {case.model for case in cases}
+    failures = [f"{model} has no vector left of those that were recorded" for model in sorted(lost)]
+    if missed := [model for model in stakes.under_test if model not in covered | lost]:
         failures.append(f"nothing of {listed(missed)} was compared with {stakes.baseline}")
     if stakes.accepting:
         return failures
     if any(verdict.status == "not comparable" for _, verdict in judged):
         failures.append(f"the baseline is not comparable; record it again with: {command}")
-    unreported = [
-        (c, v.message) for c, v in judged if v.status == "regressed" and c not in reported
+    return failures + _named("regressed", _worse(judged))
+
+
+def _worse(judged: Sequence[Judged]) -> list[tuple[CaseId, str]]:
+    return [
+        (case, "now left out" if "left out" in verdict.message else "a drop")
+        for case, verdict in judged
+        if verdict.status == "regressed"
     ]
-    return failures + _named("regressed", unreported)
-
-
-def _is_covered(stakes: Stakes, model: str, judged: Sequence[Judged]) -> bool:
-    own = [verdict for case, verdict in judged if case.model == model and case.task]
-    if any(verdict.compared for verdict in own):
-        return True
-    is_first_time = stakes.recording and model not in stakes.against
-    return bool(own) and (is_first_time or model in stakes.unable) and not any(v.gated for v in own)
 
 
 def _why_uncompared(verdict: Verdict) -> str:
     return verdict.uncompared if verdict.status in ("passed", "regressed") else verdict.message
-
-
-def _how_worse(verdict: Verdict) -> str:
-    return "now left out, and so no longer gated" if "left out" in verdict.message else "a drop"
 
 
 def _named(heading: str, reasons: Iterable[tuple[CaseId, str]]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from fvbench.errors import FvbenchError
+from fvbench.store import Store
 from fvbench.study.design import Design
 from fvbench.suite import load_suite, parse_assignments
 
@@ -54,18 +55,24 @@ def require_no_stray_folders(config: pytest.Config) -> None:
             )
 
 
-def recording_command(config: pytest.Config, against: Mapping[str, str]) -> str:
+def store_of(config: pytest.Config) -> Store:
+    return Store(config.option.fv_cache and folder(config, config.option.fv_cache))
+
+
+def recording_command(
+    config: pytest.Config, lineages: list[list[str]], against: Mapping[str, str]
+) -> str:
     """This run's command, changed to record the models that it is held against."""
-    given = (
-        getattr(plugin, "fvbench_command", None)
-        for plugin in config.invocation_params.plugins or ()
-    )
-    words = iter(next(filter(None, given), ["pytest", *map(str, config.invocation_params.args)]))
+    invocation = config.invocation_params
+    given = (getattr(plugin, "fvbench_command", None) for plugin in invocation.plugins or ())
+    words = iter(next(filter(None, given), ["pytest", *map(str, invocation.args)]))
+    replaced = ("--fv-baseline-model", "--fv-model") if against else ()
     kept = []
     for word in words:
-        if word == "--fv-baseline-model":
+        if word in replaced:
             next(words)
-        elif not word.startswith(("--fv-baseline-model=", "--fv-update-baseline")):
-            parts = (against.get(part, part) for part in re.split("([=,])", word))
-            kept.append(_SECRET.sub("...", "".join(parts)))
+        elif word.partition("=")[0] not in (*replaced, "--fv-update-baseline"):
+            kept.append(_SECRET.sub("...", word))
+    for lineage in lineages if against else ():
+        kept += ["--fv-model", ",".join(dict.fromkeys(against.get(name, name) for name in lineage))]
     return shlex.join([*kept, "--fv-update-baseline"])

@@ -16,8 +16,6 @@ class News(Record):
     models: list[ModelRecord] = []
     cases: list[Case] = []
     judged: list[Judged] = []
-    enforced: list[CaseId] = []
-    """Those of `judged` whose verdict a test has acted on."""
 
 
 class Outbox:
@@ -43,10 +41,7 @@ class Outbox:
     def add_verdict(self, case: CaseId, verdict: Verdict) -> None:
         self._news.judged.append(Judged(case, verdict))
 
-    def add_enforced(self, case: CaseId) -> None:
-        self._news.enforced.append(case)
-
     def take(self) -> str:
         """JSON, or "" if there is nothing new."""
         news, self._news = self._news, News()
-        return news.model_dump_json() if news.cases or news.judged or news.enforced else ""
+        return news.model_dump_json() if news.cases or news.judged else ""

@@ -14,13 +14,12 @@ from fvbench.results.findings import FINDINGS, Finding, judge
 from fvbench.results.gate import Verdict
 from fvbench.results.records import Case
 from fvbench.session.gating import Gating, gating_of
-from fvbench.session.options import design_of, folder, require_no_stray_folders
+from fvbench.session.options import design_of, folder, require_no_stray_folders, store_of
 from fvbench.session.outbox import Outbox
 from fvbench.session.progress import progress
 from fvbench.session.properties import case_properties, finding_properties, publish
 from fvbench.session.slurm import run_on_slurm
 from fvbench.session.workers import claim_share
-from fvbench.store import Store
 from fvbench.study.design import CaseId, Design
 from fvbench.study.resident import filter_name
 from fvbench.study.study import Job, Study
@@ -78,8 +77,7 @@ class Run:
             return
         ours = _parameters_of(items, fixtures).values()
         selected = [case for parameter in ours for case in parameter.cases]
-        cache_folder = self._option.fv_cache and folder(self._config, self._option.fv_cache)
-        self.study = Study(self.design, Store(cache_folder), selected)
+        self.study = Study(self.design, store_of(self._config), selected)
         try:
             require_no_stray_folders(self._config)
             if selected and not self._option.collectonly:
@@ -110,10 +108,7 @@ class Run:
             return
         ReportsFolder(reports)
         self._gating.require_all_models()
-        if stakes := self._gating.stakes:
-            selected = {case.model for case in self.study.selected}
-            stakes.under_test = [model for model in suite.model_names if model in selected]
-            stakes.unselected = [model for model in suite.model_names if model not in selected]
+        if stakes := self._gating.stakes_for(self.study.selected):
             self.stakes = self._to_controller["fvbench_stakes"] = stakes.model_dump_json()
 
     def _chosen_jobs(self) -> list[Job]:
@@ -163,23 +158,18 @@ class Run:
 
     def verify(self, case: Case) -> None:
         """Fail a case that broke or regressed; skip one that the model cannot do."""
-        name = CaseId(case.model, case.task, case.variant)
         if case.error:
-            self.outbox.add_enforced(name)
             pytest.fail(case.error, pytrace=False)
-        self._enforce(name, self._verdict(case))
+        self._enforce(self._verdict(case))
         if not case.measurements:
             pytest.skip(f"{self.design.label(case.model)}, {case.task}: {'; '.join(case.left_out)}")
 
     def verify_across_tasks(self, cases: Sequence[Case]) -> None:
         """Fail a variant that dropped over all tasks, by too little to show on any one."""
         if self._gating.gate and cases:
-            name, verdict = (
-                CaseId(cases[0].model, "", cases[0].variant),
-                self._gating.gate.check_variant(cases),
-            )
-            self.outbox.add_verdict(name, verdict)
-            self._enforce(name, verdict)
+            verdict = self._gating.gate.check_variant(cases)
+            self.outbox.add_verdict(CaseId(cases[0].model, "", cases[0].variant), verdict)
+            self._enforce(verdict)
             if verdict.status == "no baseline":
                 pytest.skip(verdict.message)
 
@@ -190,11 +180,10 @@ class Run:
             self.outbox.add_verdict(name, self._verdicts[name])
         return self._verdicts.get(name)
 
-    def _enforce(self, name: CaseId, verdict: Verdict | None) -> None:
+    def _enforce(self, verdict: Verdict | None) -> None:
         stakes = self._gating.stakes
         if verdict is None or stakes is None or stakes.accepting:
             return
-        self.outbox.add_enforced(name)
         if verdict.status == "regressed":
             pytest.fail(verdict.message, pytrace=False)
         if verdict.status == "not comparable":

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from fvbench.checkpoints import Checkpoint, resolve
 from fvbench.errors import Fatal, FvbenchError, unknown
 from fvbench.hashing import digest
-from fvbench.method.fingerprints import fingerprint
+from fvbench.method.fingerprints import prompts_key
 from fvbench.method.items import partition
 from fvbench.method.presentations import PRESENTATIONS, Presentation, Trial
 from fvbench.method.variants import Variant, variants_of
@@ -57,7 +57,7 @@ class Design:
             raise unknown("presentation in top_heads", name, self.presentations)
         self.corpus = corpus_fingerprint(suite.corpus)
         self._presentation_key = cache(
-            lambda p, t: fingerprint(self.presentations[p], self.tasks[t])
+            lambda p, t: prompts_key(self.presentations[p], self.tasks[t], suite.sizes.shots)
         )
         self._traits = cache(lambda name: Traits(name, self.tasks[name].pairs))
 
@@ -191,7 +191,8 @@ class Design:
         for task in map(self.library.load, names):
             first = tasks.setdefault(task.name, task)
             if (first.file, first.fingerprint) != (task.file, task.fingerprint):
-                files = f"{first.file} and {task.file}"
+                both = f"{task.file} with other fields; copy it under another name"
+                files = both if first.file == task.file else f"{first.file} and {task.file}"
                 raise FvbenchError(f"two tasks are named {task.name!r}: {files}")
         return dict(sorted(tasks.items()))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from fvbench.errors import Fatal, FvbenchError, LeftOut
 from fvbench.hashing import seeded
 from fvbench.method.evaluation import bits
-from fvbench.method.fingerprints import fingerprint, is_builtin
+from fvbench.method.fingerprints import is_builtin, model_key
 from fvbench.method.heads import Effects, first_effects, patched_effects
 from fvbench.method.items import prompted
 from fvbench.method.matching import Matcher, Matches
@@ -257,8 +257,10 @@ class Stages:
         shown, keys = self._presentation(source), self._presentation_keys
 
         def render() -> str:
-            tokenizer = None if is_builtin(shown) else self.subject.tokenizer()
-            return fingerprint(shown, self.design.tasks[source.task], tokenizer)
+            if is_builtin(shown):
+                return shown.name
+            task, shots = self.design.tasks[source.task], self._sizes.shots
+            return model_key(shown, task, shots, self.subject.tokenizer())
 
         if source[:2] not in keys:
             keys[source[:2]] = self.attempt(repr(source[:2]), render)

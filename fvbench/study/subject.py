@@ -1,6 +1,5 @@
 """The model under study, as the stages see it."""
 
-import ast
 import functools
 import importlib.metadata
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fvbench.filters.base import Filter
-from fvbench.hashing import digest
+from fvbench.hashing import digest, statements
 from fvbench.prompts import Tokenizer
 
 if TYPE_CHECKING:
@@ -53,19 +52,6 @@ def version(package: str) -> str:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return ""
-
-
-def statements(source: str) -> str:
-    """Code without its comments, docstrings and layout."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = [line for line in node.body if not _is_docstring(line)]
-    return ast.dump(tree)
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 @functools.cache

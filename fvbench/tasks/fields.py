@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from fvbench.errors import FvbenchError
 from fvbench.tasks.text import label
 
-_NAMED = re.compile(r"(.+)#input=(.*),\s*output=(.*)")
+_NAMED = re.compile(r"(.+)#(input|output)=(.*),\s*(?!\2)(input|output)=(.*)")
 
 
 class Fields(NamedTuple):
@@ -39,7 +40,12 @@ _BOOKKEEPING = {"", "id", "idx", "index", "__index_level_0__", "comment", "note"
 def split_off_fields(name_or_file: str) -> tuple[str, Fields | None]:
     """`capitals.csv#input=country,output=capital` as the file and the fields that it names."""
     named = _NAMED.fullmatch(name_or_file)
-    return (named[1], Fields(label(named[2]), label(named[3]))) if named else (name_or_file, None)
+    if not named:
+        return name_or_file, None
+    fields = Fields(**{named[2]: label(named[3]), named[4]: label(named[5])})
+    if fields.input == fields.output:
+        raise FvbenchError(f"{name_or_file}: the input and the output must be two fields")
+    return named[1], fields
 
 
 def choose_fields(names: Iterable[str], named: Fields | None) -> Fields | None:

@@ -28,16 +28,14 @@ class Index:
     @classmethod
     def of(cls, files: Iterable[Path]) -> "Index":
         index = cls()
-        # A Parquet file beside a text file of its name is taken for a copy of it.
-        for file in sorted(files, key=_is_parquet):
+        files = list(files)
+        texts = {file.with_suffix("") for file in files if not _is_parquet(file)}
+        for file in files:
             if name := instructed_task(file):
                 index.instructions.setdefault(name, []).append(file)
-            elif not (_is_parquet(file) and index.has_text_of(file.stem)):
+            elif not (_is_parquet(file) and file.with_suffix("") in texts):  # else it is a copy
                 index.pairs.setdefault(file.stem, []).append(file)
         return index
-
-    def has_text_of(self, name: str) -> bool:
-        return not all(map(_is_parquet, self.pairs.get(name, ())))
 
     def outside_the_paper(self) -> set[str]:
         """Beside the authors' instructions, the tasks in Todd et al.'s folders that they omit."""

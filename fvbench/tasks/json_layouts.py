@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from fvbench.errors import FvbenchError
 from fvbench.tasks.fields import Fields, choose_fields, listed
 from fvbench.tasks.pairs import pairs_of_rows
 from fvbench.tasks.task import Pair
-from fvbench.tasks.text import json_members, parse_json
+from fvbench.tasks.text import Number, json_members, label, parse_json
 
 _OBJECT_A_LINE = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 
+_SCORING = ("chance", "leakproof")
+
+Document = dict[str, Any]
 Details = Mapping[str, object]
 """What a task in fvbench's own layout says about itself, beside its pairs."""
 
@@ -25,35 +29,69 @@ def read_json(text: str, path: Path, named: Fields | None) -> tuple[list[Pair], 
         rows = ((row, parse_json(line, path, row)) for row, line in lines if line.strip())
         return pairs_of_rows(path, rows, named), {}
     document = parse_json(text, path)
-    details = document if isinstance(document, dict) and _is_own(document) else {}
-    objects = details["pairs"] if details else _rows(document, text, path, named)
-    return pairs_of_rows(path, enumerate(objects, 1), named), details
-
-
-def _is_own(document: Mapping[str, object]) -> bool:
-    pairs = document.get("pairs")
-    return isinstance(pairs, list) and not any(isinstance(row, str) for row in pairs[:1])
-
-
-def _rows(document: object, text: str, path: Path, named: Fields | None) -> Iterable[object]:
     if isinstance(document, list):
-        return document
+        return pairs_of_rows(path, enumerate(document, 1), named), {}
     if not isinstance(document, dict):
         raise FvbenchError(f"{path}: expected an array of input/output objects")
-    arrays = {key: value for key, value in document.items() if isinstance(value, list)}
-    tables = [key for key, rows in arrays.items() if rows and isinstance(rows[0], dict | list)]
-    if len(tables) == 1:
-        return arrays[tables[0]]
-    if tables:
+    if _is_table(document.get("pairs")) or document.get("pairs") == []:
+        return pairs_of_rows(path, enumerate(document["pairs"], 1), named), document
+    objects = _columns(document, named) or _table(document, path)
+    if objects is None:
+        return pairs_of_rows(path, enumerate(_mapping(document, text, path, named), 1), named), {}
+    # In another tool's layout, "origin" or "instructions" may mean anything.
+    stated = {key: document[key] for key in _SCORING if isinstance(document.get(key), str | bool)}
+    return pairs_of_rows(path, enumerate(objects, 1), named), stated
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
+
+
+def _columns(document: Document, named: Fields | None) -> list[Document] | None:
+    """From an array for each field, or an object by row number as pandas writes it."""
+    columns = {
+        key: list(value.values()) if isinstance(value, dict) else value
+        for key, value in document.items()
+        if isinstance(value, list) or (isinstance(value, dict) and "0" in value)
+    }
+    fields = choose_fields(columns, named)
+    lengths = {len(columns[key]) for key in fields or columns}
+    # With unknown names, these are columns if they are longer than an input's answers would be.
+    are_long = len(columns) == len(document) > 1 and min(lengths) > len(columns)
+    if len(lengths) != 1 or not (
+        fields or (are_long and not any(map(_is_table, columns.values())))
+    ):
+        return None
+    names = fields or list(columns)
+    return [
+        dict(zip(names, row, strict=True))
+        for row in zip(*(columns[name] for name in names), strict=True)
+    ]
+
+
+def _table(document: Document, path: Path) -> list[object] | None:
+    """The one array of rows, below the names of its columns if those stand beside it."""
+    tables = [key for key, value in document.items() if _is_table(value)]
+    if tables[1:]:
         raise FvbenchError(f"{path}: has rows under each of {listed(tables)}; keep one array")
-    lengths = set(map(len, arrays.values()))
-    has_fields = choose_fields(document, named) is not None
-    are_columns = len(arrays) == len(document) > 1 and len(lengths) == 1
-    if are_columns and (has_fields or min(lengths) > len(arrays)):
-        return (dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True))
-    if named or (has_fields and len(document) == 2):
+    if not tables:
+        return None
+    rows, header = document[tables[0]], document.get("columns")
+    if not (isinstance(header, list) and all(isinstance(row, list) for row in rows)):
+        return list(rows)
+    return [dict(zip((label(str(name)) for name in header), row, strict=False)) for row in rows]
+
+
+def _mapping(document: Document, text: str, path: Path, named: Fields | None) -> Iterable[object]:
+    if named or (choose_fields(document, None) and len(document) == 2):
         return [document]
-    if any(isinstance(value, dict) for value in document.values()):
+    # A mapping has no place for details, though "chance" or "description" can be an input.
+    has_details = (
+        isinstance(document.get("leakproof"), bool)
+        or isinstance(document.get("chance"), Number)
+        or str(document.get("description")).count(" ") > 2
+    )
+    if has_details or any(isinstance(value, dict) for value in document.values()):
         expected = "an array of input/output objects, alone or under one key"
         raise FvbenchError(f"{path}: expected {expected}; found the keys {listed(document)}")
     return json_members(text)

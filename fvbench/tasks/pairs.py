@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fvbench.tasks.fields import OWN, Fields, choose_fields, listed, no_fields
 from fvbench.tasks.task import Pair
-from fvbench.tasks.text import REPEATED, at_row
+from fvbench.tasks.text import REPEATED, Number, at_row, label
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -26,11 +26,16 @@ def checked_pair(path: Path, row: int, input_text: str, output_text: str) -> Pai
 def pairs_of_rows(
     path: Path, rows: Iterable[tuple[int, object]], named: Fields | None
 ) -> list[Pair]:
-    """From numbered objects, whose first shows the fields, or lists of an input and its answer."""
+    """From numbered objects, whose first shows the fields, or lists, whose first may name them."""
     pairs: list[Pair] = []
-    fields = None
+    fields, header = None, None
     for row, value in rows:
-        if isinstance(value, list | tuple) and len(value) == 2 and not fields and not named:
+        if isinstance(value, list) and header:
+            value = dict(zip(header, value, strict=False))
+        elif isinstance(value, list) and not pairs and choose_fields(_labels(value), named):
+            header = _labels(value)
+            continue
+        elif isinstance(value, list | tuple) and len(value) == 2 and not fields and not named:
             pairs += _pairs(path, row, OWN, *value)
             continue
         if not isinstance(value, dict):
@@ -45,10 +50,17 @@ def pairs_of_rows(
     return pairs
 
 
+def _labels(names: Iterable[object]) -> list[str]:
+    return [label(str(name)) for name in names]
+
+
 def _pairs(path: Path, row: int, fields: Fields, asked: object, answered: object) -> list[Pair]:
     """A list of answers gives a pair for each."""
     text = _as_text(path, row, fields.input, asked)
     answers = (answered or [""]) if isinstance(answered, list) else [answered]
+    if answers[1:] and all(isinstance(answer, Number | int | float) for answer in answers):
+        cause = "write one answer as one text, and several right answers each in quotes"
+        raise at_row(path, row, f"the {fields.output} is a list of numbers; {cause}")
     return [checked_pair(path, row, text, _as_text(path, row, fields.output, a)) for a in answers]
 
 
@@ -63,4 +75,4 @@ def _as_text(path: Path, row: int, key: str, value: object) -> str:
         raise at_row(path, row, f"the {key} is a list or an object; it must be one text or number")
     if _SURROGATE.search(value):
         raise at_row(path, row, f"the {key} holds half of a character (a lone \\u surrogate)")
-    return value
+    return str(value)

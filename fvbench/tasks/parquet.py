@@ -1,6 +1,9 @@
 """Pairs from a Parquet file."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from fvbench.errors import FvbenchError, one_line
 from fvbench.tasks.fields import Fields, choose_fields, no_fields
@@ -27,7 +30,17 @@ def read_parquet(path: Path, named: Fields | None) -> list[Pair]:
             size += batch.nbytes
             if size > MAX_FILE_BYTES:  # a small file can unpack to any size
                 raise too_large(path)
-            rows += [{name: row[columns[name]] for name in fields} for row in batch.to_pylist()]
+            values = zip(*(_values(batch[columns[name]]) for name in fields), strict=True)
+            rows += [dict(zip(fields, row, strict=True)) for row in values]
     except (pyarrow.ArrowException, OSError) as error:
         raise FvbenchError(f"{path}: not a Parquet file: {one_line(error)}") from error
     return pairs_of_rows(path, enumerate(rows, 1), fields)
+
+
+def _values(column: Any) -> list[object]:
+    """A float gets the shortest text for its own precision. pandas saves a gap as NaN."""
+    import pyarrow
+
+    if not pyarrow.types.is_floating(column.type):
+        return list(column.to_pylist())
+    return [None if np.isnan(value) else str(value) for value in column.to_numpy(False)]

@@ -30,10 +30,11 @@ def read_task(
     pairs, details = read_pairs(path, fields)
     if not pairs:
         raise FvbenchError(f"{path}: holds no pairs")
+    direction = f", {fields.input} to {fields.output}" if fields else ""
     return Task(
         name=path.stem,
         pairs=tuple(pairs),
-        origin=_detail(details, "origin", path) or f"file {path.name}",
+        origin=_detail(details, "origin", path) or f"file {path.name}{direction}",
         chance=_stated_chance(details, path) if "chance" in details else chance_level(pairs),
         instructions=read_instructions(_instruction_files(details, path, files_in(path.parent))),
         file=str(path),

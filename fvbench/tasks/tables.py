@@ -50,13 +50,13 @@ def _find_header(lines: list[str], path: Path, named: Fields | None) -> _Header:
     ]
     if not candidates:
         raise FvbenchError(f"{path}: no header naming the columns 'input' and 'output'")
-    for candidate in candidates:
-        if set(candidate.fields) <= set(candidate.columns):
-            return candidate
     # Other names count only at the top: further down, "question,answer" is a pair of antonyms.
     top = next((one for one in candidates if sum(map(bool, one.columns)) > 1), candidates[0])
     if fields := choose_fields(top.columns, named):
         return top._replace(fields=fields)
+    for candidate in candidates:
+        if set(candidate.fields) <= set(candidate.columns):
+            return candidate
     raise at_row(path, top.row, no_fields(path, "columns", top.columns, named))
 
 

@@ -59,14 +59,16 @@ class Task:
         """The papers' split, taken over distinct inputs so that none falls on both sides."""
         items = [Pair(text, answers[0]) for text, answers in self.answers.items()]
         groups = self._leaking_groups(items) if self.leakproof else [[item] for item in items]
-        shuffled = [groups[i] for i in np.random.RandomState(42).permutation(len(groups))]
-        held_out = math.ceil(0.3 * len(groups))
+        room = math.ceil(0.3 * len(items))
+        train: list[Pair] = []
+        test: list[tuple[int, Pair]] = []
+        for index in np.random.RandomState(42).permutation(len(groups)):
+            if len(test) + len(groups[index]) <= room:
+                test += enumerate(groups[index])
+            else:
+                train += groups[index]
         # One of each group first, so that the test items of a small profile are independent.
-        turns = [each for group in shuffled[:held_out] for each in enumerate(group)]
-        return Split(
-            train=[item for group in shuffled[held_out:] for item in group],
-            test=[item for _, item in sorted(turns, key=lambda turn: turn[0])],
-        )
+        return Split(train, [item for _, item in sorted(test, key=lambda turn: turn[0])])
 
     def leaked_share(self, test: Sequence[Pair]) -> float:
         """The share of these items that training shows in another case, or reversed."""
@@ -81,15 +83,21 @@ class Task:
         return sum(leaked) / len(leaked)
 
     def _leaking_groups(self, items: Sequence[Pair]) -> list[list[Pair]]:
-        folded = dict.fromkeys(pair.folded() for pair in self.pairs)
-        linked = {pair.input: frozenset([pair.input]) for pair in folded}
+        folded = {pair.folded() for pair in self.pairs}
+        parents: dict[str, str] = {}
+
+        def root(text: str) -> str:
+            while parents.setdefault(text, text) != text:
+                parents[text] = parents[parents[text]]  # which keeps the paths short
+                text = parents[text]
+            return text
+
         for one, other in folded:
             if (other, one) in folded:
-                joined = linked[one] | linked[other]
-                linked |= dict.fromkeys(joined, joined)
-        groups: dict[frozenset[str], list[Pair]] = {}
+                parents[root(one)] = root(other)
+        groups: dict[str, list[Pair]] = {}
         for item in items:
-            groups.setdefault(linked[item.input.casefold()], []).append(item)
+            groups.setdefault(root(item.input.casefold()), []).append(item)
         return list(groups.values())
 
 

@@ -9,10 +9,17 @@ from fvbench.errors import FvbenchError
 
 MAX_FILE_BYTES = 64 * 2**20
 
+
+class Number(str):
+    """A JSON number, as it was written."""
+
+
 REPEATED = object()
 """Stands for the value of a key that one JSON object gives twice."""
 
-_NUMBERS_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": str}
+_NUMBERS_AS_TEXT: dict[str, Any] = dict.fromkeys(
+    ("parse_int", "parse_float", "parse_constant"), Number
+)
 _CODE_FENCE = re.compile(r"(\s*)```\w*(\n.*\n)```\s*", re.DOTALL)
 
 

@@ -113,6 +113,10 @@ DAMAGE = {
         lambda f: torch.save(tiny.model(seed=1).state_dict(), f / "pytorch_model.bin"),
         "two ways: as model.safetensors and as pytorch_model.bin",
     ),
+    "other weights as a variant": (
+        lambda f: tiny.model(seed=1).save_pretrained(f, variant="fp16"),
+        "two ways: as model.safetensors and as model.fp16.safetensors",
+    ),
     "adapter files beside it": (
         lambda f: LoraConfig().save_pretrained(f),
         "two ways: as model.safetensors and as adapter_config.json",
@@ -163,6 +167,8 @@ def test_a_folder_with_one_reading_gives_the_saved_model(case, tmp_path):
     [
         {"target_modules": ["o_proj"]},
         {"target_modules": ["o_proj", "embed_tokens"]},
+        {"target_modules": ["o_proj", "lm_head"]},
+        {"target_modules": ["o_proj"], "trainable_token_indices": [tiny.VOCABULARY]},
         {"target_modules": ["o_proj"], "modules_to_save": ["embed_tokens", "lm_head"]},
     ],
 )
@@ -177,14 +183,31 @@ def test_an_adapter_trained_after_adding_a_token_is_the_model_that_was_saved(
     tiny.randomize((name, p) for name, p in model.named_parameters() if p.requires_grad)
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "adapter")
-    if "embed_tokens" in trained["target_modules"] and not tied:  # PEFT does not save the head
-        with pytest.raises(FvbenchError, match="but not the lm_head that was resized"):
+    saved = " ".join(load_file(tmp_path / "adapter/adapter_model.safetensors"))
+    if not tied and not ("embed_tokens" in saved and "lm_head" in saved):
+        with pytest.raises(FvbenchError, match="resized to 385 tokens but does not hold its"):
             Engine.load(tmp_path / "adapter")
         return
     prompt, engine = [5, tiny.VOCABULARY, 6], Engine.load(tmp_path / "adapter")
     found = engine.steer([prompt], [tiny.VOCABULARY], [{}]).probability[0, 0]
     for own in (model, AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")):
         assert_close(found, own(torch.tensor([prompt])).logits[0, -1].softmax(-1)[-1])
+
+
+def test_an_adapter_beside_an_earlier_one_is_refused(tmp_path):
+    model = adapted(tmp_path, LoraConfig(target_modules=["o_proj"]))
+    tiny.randomize(((name, p) for name, p in model.named_parameters() if p.requires_grad), seed=1)
+    model.save_pretrained(tmp_path / "adapter", safe_serialization=False)
+    with pytest.raises(FvbenchError, match=r"two ways: as adapter_model\.bin and as adapter_model"):
+        Engine.load(tmp_path / "adapter")
+
+
+def test_an_adapter_whose_base_cannot_be_made_again_is_refused(tmp_path):
+    adapted(tmp_path, LoraConfig(target_modules=["o_proj"], init_lora_weights="pissa_niter_4"))
+    with pytest.raises(
+        FvbenchError, match="pissa_niter_4 changed in a way that cannot be repeated"
+    ):
+        Engine.load(tmp_path / "adapter")
 
 
 def test_the_cause_of_a_failed_load_is_not_cut_off(tmp_path):

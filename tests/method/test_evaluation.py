@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fvbench import Engine
+from fvbench.method.endings import is_whole
 from fvbench.method.evaluation import Evaluation, bits
 from fvbench.method.items import Items
 from fvbench.method.means import Means
@@ -136,7 +137,7 @@ def test_the_tuned_layer_follows_the_tuning_items_and_never_the_test_items(engin
 
 def test_the_whole_answer_is_what_steered_generation_writes(engine):
     rows = [Pair(f"in{index}", f"out{index}") for index in range(40)]
-    written = labelled(engine, rows, {3: vector(engine, "demo")}, 4)
+    written = labelled(engine, rows, {3: vector(engine, "demo")}, 7)
     answers = [
         ids[:3] if index % 2 else [*ids[:2], ids[2] + 1] for index, ids in enumerate(written)
     ]
@@ -147,10 +148,18 @@ def test_the_whole_answer_is_what_steered_generation_writes(engine):
         .measure([recipe("demo")])[0]
         .measurements
     )
-    after = [RULES.decode(ids)[len(RULES.decode(ids[:3])) :][:1] for ids in written]
-    ends = [not character.isalnum() and character != "\ufffd" for character in after]
+    verdicts = [
+        [is_whole(RULES.decode(ids[:end]), RULES.decode(ids[:3]), ()) for end in range(4, 8)]
+        for ids in written
+    ]
+    ends = [next((each for each in row if each is not None), False) for row in verdicts]
+    assert any(row[0] is None and end for row, end in zip(verdicts[1::2], ends[1::2], strict=True))
     assert row.steered == "1" * 40
-    assert row.whole_steered == bits(index % 2 and end for index, end in enumerate(ends))
+    assert row.whole_steered[1::2] == bits(ends[1::2])
+    assert row.whole_steered[::2] == bits(
+        RULES.decode(ids).startswith(RULES.decode(own)) and end
+        for ids, own, end in list(zip(written, answers, ends, strict=True))[::2]
+    )
     assert "1" in row.whole_steered
 
 
@@ -158,7 +167,7 @@ def tuned_rows(engine, written, rows):
     """`demo` and `demo-tuned`, where each answer is what was written and nothing may follow it."""
     rules = Dictated({pair.output: ids for pair, ids in zip(rows, written, strict=True)})
     judge = scorer(rules, rows)
-    judge._ends_word = lambda *_: True
+    judge._is_whole = lambda prompt, reply: reply[:-1] == prompt.answer
     suite = SUITE.model_copy(update={"settings": ["zero-shot"], "layer_rules": ["tuned"]})
     found = Evaluation(engine, judge, Items(rows, rows, rows), suite)
     return [each.measurements[0] for each in found.measure([recipe("demo"), recipe("demo-tuned")])]

@@ -12,6 +12,7 @@ from fvbench.method.successes import Judge
 from fvbench.prompts import Tokenizer
 from fvbench.tasks.library import Library
 from fvbench.tasks.task import Pair, answers_of
+from tests.method.builders import tokenizer
 
 MODELS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"]
 
@@ -89,6 +90,19 @@ def test_chance_is_what_the_best_constant_reply_scores_on_first_tokens(rules):
     assert max(first for first, *_ in found) == found[0][2].chance > task.chance
 
 
+def test_an_answer_that_goes_on_into_another_or_into_the_input_is_wrong(rules):
+    rows = [Pair("a", "1"), Pair("b", "1.5"), Pair("c", "Rome"), Pair("d", "Rome, Ohio")]
+    assert scored(rules, rows, lambda text: dict(rows)[text] + ".")[1] == 1
+    assert scored(rules, rows, {"a": "1.5", "b": "1", "c": "Rome, Ohio", "d": "Rome"}.get)[1] == 0
+    assert scored(rules, rows[2:], lambda _text: "Rome, Italy")[1] == 0.5
+    assert scored(rules, Library().load("choose_first_of_3").pairs[:40], str)[:2] == (1, 0)
+
+
+def test_punctuation_that_merges_with_the_newline_ends_an_answer():
+    rows = [Pair("first", "(a)"), Pair("country", "U.S.")]
+    assert scored(tokenizer(), rows, dict(rows).get)[:2] == (1, 1)
+
+
 def test_any_listed_answer_counts_and_is_the_one_that_extraction_goes_on_with(rules):
     rows = [Pair("big", "small"), Pair("big", "little"), Pair("up", "down")]
     assert scored(rules, rows, {"big": "little", "up": "little"}.get)[:2] == (0.5, 0.5)
@@ -108,6 +122,15 @@ def test_any_listed_answer_counts_and_is_the_one_that_extraction_goes_on_with(ru
         ("कम", "कमी", False),
         ("北", "北京", False),
         ("5", "57", False),
+        ("5", "5.5", False),
+        ("100", "100,000", False),
+        ("can", "can't", False),
+        ("cold", "cold-blooded", False),
+        ("5", "5.", True),
+        ("5", "5, as", True),
+        ("घर", "घर।", True),
+        ("(A)", "(A).", True),
+        ("(A)", "(A),", True),
     ],
 )
 def test_a_whole_answer_does_not_go_on_into_a_longer_word(rules, answer, reply, right):

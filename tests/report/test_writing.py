@@ -161,6 +161,10 @@ def test_another_programs_results_are_left_where_they_are(tmp_path, name):
     assert [(file.name, file.read_text()) for file in tmp_path.glob("[!.]*")] == [(name, "{}")]
 
 
+def unknown(_model):
+    """What a model's weights are now."""
+
+
 def part(results, keep):
     cases = [each for each in results.cases if keep(each)]
     return results.model_copy(update={"cases": cases}).model_copy(deep=True)
@@ -181,14 +185,14 @@ def table_in(folder):
 def test_runs_at_once_add_up(tmp_path, whole):
     parts = [part(whole, lambda case, name=name: case.variant == name) for name in LEVELS]
     with ThreadPoolExecutor(4) as pool:
-        kept = list(pool.map(lambda run: write_reports(run, tmp_path, continuing=True), parts))
+        kept = list(pool.map(lambda run: write_reports(run, tmp_path, unknown), parts))
     assert table_in(tmp_path) == table_in(tmp_path / "whole")
     assert not any(kept)
 
 
 def test_a_model_spelt_otherwise_is_the_same_model(tmp_path, whole):
     again = renamed(part(whole, lambda case: case.variant == "demo"), {"b": "./b/"})
-    assert write_reports(again, tmp_path / "whole", continuing=True) == []
+    assert write_reports(again, tmp_path / "whole", unknown) == []
     results = Results.load(tmp_path / "whole")
     assert (list(results.models), len(results.cases)) == (["a", "./b/"], len(whole.cases))
 
@@ -196,10 +200,24 @@ def test_a_model_spelt_otherwise_is_the_same_model(tmp_path, whole):
 def test_what_came_from_changed_weights_is_kept_apart(tmp_path, whole):
     later = part(whole, lambda case: (case.model, case.variant) == ("b", "demo"))
     later.models["b"].weights = "other"
-    kept = write_reports(later, tmp_path / "whole", continuing=True)
+    kept = write_reports(later, tmp_path / "whole", unknown)
     left = {(case.model, case.variant) for case in Results.load(tmp_path / "whole").cases}
     assert left == {("b", "demo")} | {("a", name) for name in LEVELS if "transfer" not in name}
     assert Results.load(kept[0]) == whole
+
+
+def test_a_model_that_changed_goes_even_if_it_did_not_run_again(tmp_path, whole):
+    later = part(whole, lambda case: (case.model, case.variant) == ("a", "demo"))
+    del later.models["b"]
+    write_reports(later, tmp_path / "whole", {"b": "other"}.get)
+    assert {case.model for case in Results.load(tmp_path / "whole").cases} == {"a"}
+
+
+def test_the_same_weights_from_another_working_directory_are_the_same_model(tmp_path, whole):
+    assert (
+        write_reports(renamed(whole, {"a": "w/a", "b": "w/b"}), tmp_path / "whole", unknown) == []
+    )
+    assert list(Results.load(tmp_path / "whole").models) == ["w/a", "w/b"]
 
 
 @pytest.mark.parametrize("change", ["seed", "version"])
@@ -207,5 +225,5 @@ def test_another_study_is_not_mixed_in(tmp_path, whole, change):
     later = part(whole, lambda case: case.variant == "demo")
     for fields in [one.protocol for one in later.cases] if change == "seed" else [later.versions]:
         fields[change] = "other"
-    kept = write_reports(later, tmp_path / "whole", continuing=True)
+    kept = write_reports(later, tmp_path / "whole", unknown)
     assert (Results.load(tmp_path / "whole"), Results.load(kept[0])) == (later, whole)

@@ -172,6 +172,7 @@ def test_transfer_from_a_model_outside_the_suite_is_not_expected():
     old, new = case(row("1", source="b"), row("1", source="c")), case(row("1", source="b"))
     assert status(gate(old, models=["a", "b"]), new) == "passed"
     assert status(gate(old, models=["a", "b", "c"]), new) == "regressed"
+    assert status(gate(old, models="abc", lineages=["ab", "c"]), new) == "passed"
 
 
 def test_unknown_names():

@@ -50,6 +50,19 @@ def test_other_weights_under_one_name_are_kept_apart():
     assert merged.lineages == [["a", "b@11111111"], ["a", "b@22222222"]]
     assert sources(merged, "a") == set(names[1:])
     assert sources(first, "a") == {"b"}
+    assert list(merge([merged, second]).models) == names
+
+
+def test_one_model_after_two_bos_tokens_is_kept_apart():
+    other = run()
+    other.models["a"].bos_token = None
+    assert [model.bos_token for model in merge([run(), other]).models.values()] == ["<s>", None]
+
+
+def test_an_error_does_not_replace_measurements():
+    broken = run().model_copy(update={"models": {}})
+    broken.cases = [c.model_copy(update={"measurements": [], "error": "x"}) for c in broken.cases]
+    assert merge([run(), broken]).cases == run().cases
 
 
 def test_one_task_name_for_other_data_is_refused():

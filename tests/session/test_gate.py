@@ -111,6 +111,7 @@ def ruined(gated):
     """`post` is ruined since it was recorded, and `step-2000` is a copy of that."""
     ruin(gated.toy.post)
     shutil.copytree(gated.toy.post, gated.folder / "step-2000")
+    gated.write("lenient.py", "def pytest_itemcollected(item): item.add_marker('xfail')")
     gated.before = (gated.folder / "reports" / "baseline.json").read_bytes()
     yield gated
     assert (gated.folder / "reports" / "baseline.json").read_bytes() == gated.before
@@ -126,10 +127,23 @@ WAYS_PAST_THE_GATE = {
     "a new name alone": (["--fv-model=step-2000"], UNKNOWN),
     "an empty reference": (["--fv-model=base,step-2000", "--fv-baseline-model="], "*is empty"),
     "controls only": (['--fv-set=variants=["wrong-task"]'], "FAILED: nothing of base, post was *"),
-    "findings only": (["-k", "finding1"], "FAILED: regressed: post: demo on animal*"),
+    "findings only": (
+        ["-k", "finding1"],
+        "FAILED: regressed: post: demo on animal, colour: now left out",
+    ),
     "all skipped": (["--benchmark-only"], "FAILED: nothing of base, post was compared*"),
     "all skipped in an update": (["--benchmark-only", "--fv-update-baseline"], "*nothing was rec*"),
-    "an update": (["--fv-update-baseline"], "FAILED: nothing of post was compared*"),
+    "an update": (["--fv-update-baseline"], "FAILED: post has no vector left *"),
+    "an update with transfers": (
+        ['--fv-set=variants=["demo", "transfer-across"]', "--fv-update-baseline"],
+        "FAILED: post has no vector left *",
+    ),
+    "an update of other settings": (
+        ["--fv-set=seed=1", "--fv-update-baseline"],
+        "FAILED: post has no vector left *",
+    ),
+    "an expected failure": (["-p", "lenient"], "FAILED: regressed: post: demo on animal, colour*"),
+    "stepwise": (["--sw"], "reports: *"),
     "an update against another": (
         ["--fv-model=base,step-2000", "--fv-baseline-model=post", "--fv-update-baseline"],
         "FAILED *step-2000-animal-demo*",
@@ -147,7 +161,7 @@ def test_a_ruined_model_does_not_pass(ruined, way):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["a slash", "a new name", "findings only", "all skipped", "a glob"])
+@pytest.mark.parametrize("way", ["a slash", "a new name", "findings only"])
 def test_a_ruined_model_does_not_pass_under_xdist(ruined, fresh, way):
     flags, line = WAYS_PAST_THE_GATE[way]
     result = fresh(*ruined.arguments(DEMO, "-n", "2", *flags))
@@ -162,6 +176,17 @@ def test_variants_that_the_baseline_lacks_are_named_and_do_not_pass_alone(stored
         result = stored.run(f"--fv-set=variants={variants}")
         assert result.ret == status
         result.stdout.fnmatch_lines([lacking])
+
+
+def test_a_narrowed_run_names_what_it_leaves_out(gated):
+    result = gated.run("-k", "base-animal-demo]")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(
+        [
+            "not compared: post: demo, * on animal, colour: not in this run",
+            "*no test across tasks ran",
+        ]
+    )
 
 
 def test_a_baseline_recorded_again_for_fewer_tasks_still_gates(gated):
@@ -206,5 +231,6 @@ def test_a_released_baseline_is_not_comparable_and_the_printed_command_records_i
     result.stdout.fnmatch_lines(["not compared: base: *from another version of fvbench*"])
     (line,) = [line for line in result.outlines if "record it again with: pytest" in line]
     assert "s3cret" not in line
+    assert line.endswith("--fv-model base,post --fv-update-baseline")
     assert stored.run(*shlex.split(line.partition("with: pytest")[2])).ret == 0
     assert stored.run(*flags).ret == 0

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fvbench.hashing import statements
 from fvbench.method import variants
 from fvbench.method.presentations import Demonstrations
 from fvbench.store import Store
-from fvbench.study.subject import statements
 from tests.study.studies import design_of, edit_weights, run_study
 
 FROM_HEADS = {"patched", "measured"}
@@ -112,7 +112,7 @@ def test_a_presentation_that_writes_something_else_reruns_though_its_code_is_the
         name, words = "mine", {}
 
         def render(self, trial, tokenizer):
-            word = self.words.get(trial.query.input, "please")
+            word = self.words.get(trial.demonstrations[2].input, "please")
             word = (
                 tokenizer.hf.convert_ids_to_tokens(tokenizer.pieces([word])[0])[0]
                 if needs_tokenizer
@@ -127,6 +127,19 @@ def test_a_presentation_that_writes_something_else_reruns_though_its_code_is_the
     FromAFile.words = {"w7": "now"}
     assert rerun(own, **keys)["successes"] == 2
     assert needs_tokenizer or design(own, **keys).protocol("animal", "mine") != before
+
+
+def test_a_presentation_that_holds_a_function_is_the_same_in_every_run(own):
+    class Styled(Demonstrations):
+        name = "styled"
+
+        def __init__(self):
+            self.style = lambda text: text
+
+    first, second = (design(own, presentations_=[Styled()], variants=["styled"]) for _ in "12")
+    assert first.protocol("animal", "styled") == second.protocol("animal", "styled")
+    assert run_study(first, own.folder / "store")[1]
+    assert not run_study(second, own.folder / "store")[1]
 
 
 def test_comments_and_docstrings_are_no_part_of_the_codes_version():

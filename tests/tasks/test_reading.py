@@ -72,6 +72,10 @@ AS_PEOPLE_SAVE_THEM = {
     "mapping.json": '{"café": "кофе", "猫": 7}',
     "lists.json": '[["café", "кофе"], ["猫", 7]]',
     "columns.json": '{"question": ["café", "猫"], "answer": ["кофе", 7]}',
+    "column-lists.json": '{"about": "x", "input": ["café", "猫"], "output": [["кофе"], [7]]}',
+    "pandas.json": '{"input": {"0": "café", "1": "猫"}, "output": {"0": "кофе", "1": 7}}',
+    "split.json": '{"columns": ["output", "input"], "data": [["кофе", "café"], [7, "猫"]]}',
+    "header.json": '[["Output", "Input"], ["кофе", "café"], [7, "猫"]]',
     "examples.json": f'{{"keywords": ["a"], "examples": {renamed(ARRAY, "input", "target")}}}',
     "samples.json": f'{{"chance": [], "samples": {renamed(ARRAY, "subject", "object")}}}',
     "completions.jsonl": renamed(LINES, "prompt", "completion"),
@@ -151,6 +155,12 @@ BROKEN = {
     "deep.json": ("[" * 200_000, "nested too deeply"),
     "nested.json": ('{"hot": {"is": "cold"}}', "expected an array.*found the keys 'hot'"),
     "splits.json": (f'{{"train": {ARRAY}, "test": {ARRAY}}}', "rows under each of 'train', 'test'"),
+    "details.json": ('{"chance": 0.5, "hot": "cold"}', "expected an array.*'chance', 'hot'"),
+    "sorted.jsonl": (
+        '{"input": "2 1", "output": [1, 2]}',
+        "row 1: the output is a list of numbers",
+    ),
+    "gap.parquet": (parquet(input=["a"], output=[float("nan")]), "row 1: the output is empty"),
     "triples.json": ('[["hot", "cold", "warm"]]', "row 1: not an object"),
     "low.csv": ("a,b\nhot,cold\nquestion,answer\nup,down\n", r"row 1: .*low.csv#input=a,output=b'"),
     "columns.json": ('{"a": [1, 2, 3], "b": [4, 5, 6]}', "#input=a,output=b'"),
@@ -211,6 +221,29 @@ def test_an_input_with_several_answers_is_one_item(tmp_path, name, content):
     task = read_task(saved(tmp_path, name, content))
     assert task.answers == {"Big": ["small", "little"], "up": ["down"]}
     assert sorted([*task.split.train, *task.split.test]) == [("Big", "small"), ("up", "down")]
+
+
+def test_a_header_at_the_top_wins_over_a_pair_that_looks_like_one(tmp_path):
+    task = read_task(saved(tmp_path, "t.csv", "source,target\nhot,cold\noutput,input\nup,down\n"))
+    assert task.pairs == (("hot", "cold"), ("output", "input"), ("up", "down"))
+
+
+def test_chance_and_the_split_can_be_stated_beside_other_tools_rows(tmp_path):
+    text = f'{{"chance": 0.75, "leakproof": true, "instructions": "Do it", "examples": {ARRAY}}}'
+    task = read_task(saved(tmp_path, "t.json", text))
+    assert (task.chance, task.leakproof) == (0.75, True)
+
+
+def test_a_float_keeps_its_shortest_text(tmp_path):
+    content = parquet(input=["a"], output=pyarrow.array([0.1], pyarrow.float32()))
+    assert read_task(saved(tmp_path, "t.parquet", content)).pairs == (("a", "0.1"),)
+
+
+def test_a_leakproof_split_stays_at_three_tenths_beside_a_long_chain_of_pairs(tmp_path):
+    chain = [[f"w{a}", f"w{b}"] for n in range(5000) for a, b in [(n, n + 1), (n + 1, n)]]
+    rows = chain + [[f"x{n}", "y"] for n in range(4999)]
+    task = read_task(saved(tmp_path, "t.json", json.dumps({"leakproof": True, "pairs": rows})))
+    assert (len(task.split.test), task.leaked_share(task.split.test)) == (3000, 0)
 
 
 def test_a_small_parquet_file_that_unpacks_beyond_the_limit_is_refused(tmp_path):
