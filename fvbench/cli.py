@@ -1,6 +1,7 @@
 """The `fvbench` command. Each subcommand imports what it needs when it runs."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,8 @@ _FORWARDING = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a task's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments and arguments[0] in _FORWARDING:
             return int(_FORWARDING[arguments[0]][0].forward(arguments[1:]))

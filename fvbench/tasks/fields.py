@@ -34,7 +34,10 @@ _USUAL = [
     }.items()
     for answer in answers
 ]
-_BOOKKEEPING = {"", "id", "idx", "index", "__index_level_0__", "comment", "note", "notes"}
+_BOOKKEEPING = {
+    *("", "id", "idx", "index", "__index_level_0__"),
+    *("comment", "comments", "note", "notes", "remark", "remarks"),
+}
 
 
 def split_off_fields(name_or_file: str) -> tuple[str, Fields | None]:
