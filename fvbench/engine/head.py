@@ -18,10 +18,8 @@ def install_float32_head(head: nn.Module, stack: ExitStack) -> None:
     for path, linear in head.named_modules():
         if type(linear) is nn.Linear and "lora_" not in path:
             # accelerate moves inputs and weights around what it keeps as `_old_forward`.
-            name, own = (
-                "_old_forward" if hasattr(linear, "_old_forward") else "forward",
-                vars(linear),
-            )
+            own = vars(linear)
+            name = "_old_forward" if "_old_forward" in own else "forward"
             if name in own:
                 stack.callback(own.__setitem__, name, own[name])
             else:

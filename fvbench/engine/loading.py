@@ -18,8 +18,10 @@ from fvbench.errors import FvbenchError, one_line, require_extra, unknown
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _UNREPEATABLE_STARTS = ("pissa_niter", "corda", "lora_ga")
-_DERIVED = re.compile(r"\.(inv_freq|position_ids|masked_bias|causal_mask|(attn|attention)\.bias)$")
-"""Masks and tables that earlier releases of transformers saved, and that are computed now."""
+_DERIVED = re.compile(
+    r"\.(inv_freq|position_ids|masked_bias|causal_mask|(k|v|kv)_scale|(attn|attention)\.bias)$"
+)
+"""Masks and tables that are computed anew, and the scales of a server's quantized cache."""
 
 
 def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote_code: bool) -> Any:
@@ -31,7 +33,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device_map: Any, trust_remote
         require_extra("peft", "peft")
     try:
         if checkpoint.base:
-            checkpoint.download()  # whatever refuses the adapter comes before its base is loaded
+            _check_adapter(checkpoint)
             base = load_model(checkpoint.base, dtype, device_map, trust_remote_code)
             return _with_adapter(base, checkpoint)
         return _from_pretrained(checkpoint, _DTYPES[dtype], device_map, trust_remote_code)
@@ -94,28 +96,29 @@ def _equal_but_for_dtype(one: torch.Tensor, other: torch.Tensor) -> bool:
     return torch.equal(one.to(other.dtype), other) or torch.equal(one, other.to(one.dtype))
 
 
-def _with_adapter(base: Any, checkpoint: Checkpoint) -> Any:
-    from peft import PeftModel, get_peft_model_state_dict, load_peft_weights
-
-    _require_equal(
-        checkpoint.folder, [[file] for file in matching(checkpoint.folder, ADAPTER_WEIGHTS)]
-    )
-    start = str(read_json(checkpoint.folder / "adapter_config.json").get("init_lora_weights"))
+def _check_adapter(checkpoint: Checkpoint) -> None:
+    """What can be refused before the base is loaded."""
+    folder = checkpoint.download()
+    _require_equal(folder, [[file] for file in matching(folder, ADAPTER_WEIGHTS)])
+    start = str(read_json(folder / "adapter_config.json").get("init_lora_weights"))
     if start.startswith(_UNREPEATABLE_STARTS):
         raise FvbenchError(
             f"{checkpoint.name} was trained on a base that {start} changed in a way that cannot be "
             "repeated; merge it, or save it with `path_initial_model_for_weight_conversion`"
         )
+
+
+def _with_adapter(base: Any, checkpoint: Checkpoint) -> Any:
+    from peft import PeftModel, get_peft_model_state_dict, load_peft_weights
+
     folder = str(checkpoint.folder)
     saved = load_peft_weights(folder, device="cpu")
     _resize_to_saved_embeddings(checkpoint, base, saved)
     model = PeftModel.from_pretrained(base, folder)
     needed = get_peft_model_state_dict(model, save_embedding_layers=False)
     _refuse_missing(checkpoint, needed.keys() - saved.keys())
-    usable = (
-        get_peft_model_state_dict(model, save_embedding_layers=True).keys() | model.state_dict()
-    )
-    _refuse_unused(checkpoint, saved.keys() - usable)
+    usable = get_peft_model_state_dict(model, save_embedding_layers=True) | model.state_dict()
+    _refuse_unused(checkpoint, saved.keys() - usable.keys())
     return model.eval()
 
 

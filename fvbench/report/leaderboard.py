@@ -1,6 +1,7 @@
 """Models ranked on the tasks that they share, with every variant that was asked for."""
 
 from collections import Counter, defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from fvbench.report.caveats import data_line, warnings
@@ -44,6 +45,7 @@ def legend(index: Index) -> str:
     )
 
 
+@lru_cache(maxsize=1)  # The page, the Markdown and the LaTeX show the same tables.
 def leaderboard(index: Index) -> list[Table]:
     """For each setting: the ranking, the same by first tokens, and the further variants."""
     return [table for setting in index.settings for table in _tables(index, setting)]

@@ -29,17 +29,12 @@ def holds_all_of(later: Results, earlier: Results) -> bool:
 
 def _as_named_now(earlier: Results, later: Results, weights_now: WeightsNow) -> Results:
     """A name from another working directory may lead nowhere from this one."""
-    names = {
-        model.weights: name for name, model in later.models.items() if name not in earlier.models
-    }
-    gone = {
-        n: m.weights
-        for n, m in earlier.models.items()
-        if n not in later.models and m.weights in names
-    }
-    return renamed(
-        earlier, {n: names.pop(w) for n, w in gone.items() if w in names and not weights_now(n)}
-    )
+    newcomers = {m.weights: name for name, m in later.models.items() if name not in earlier.models}
+    names = {}
+    for name, model in earlier.models.items():
+        if name not in later.models and model.weights in newcomers and not weights_now(name):
+            names[name] = newcomers.pop(model.weights)
+    return renamed(earlier, names)
 
 
 def _still_valid(earlier: Results, later: Results, weights_now: WeightsNow) -> Results:

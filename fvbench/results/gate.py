@@ -23,6 +23,8 @@ class Verdict(NamedTuple):
     """Some of the case's outcomes were held against the baseline's, and could have failed."""
     uncompared: str = ""
     """Rows of a case that passed which were not compared, and why."""
+    lost_rows: bool = False
+    """A regression has left out rows that were measured."""
 
 
 class _Expected(NamedTuple):
@@ -69,7 +71,7 @@ class Gate:
             return Verdict("no baseline", "the baseline does not have this case")
         # A case that broke off may not have got as far as its protocol.
         if case.error and expected.outcomes:
-            return Verdict("regressed", f"was measured, now fails: {case.error}")
+            return Verdict("regressed", f"was measured, now fails: {case.error}", lost_rows=True)
         if differing := _incomparable(case, expected):
             return Verdict("not comparable", differing)
         if not expected.outcomes:
@@ -87,7 +89,7 @@ class Gate:
         if gone:
             (notes if excused else problems).insert(0, _left_out(case, gone))
         if problems:
-            return Verdict("regressed", "\n".join(problems), compared)
+            return Verdict("regressed", "\n".join(problems), compared, lost_rows=bool(gone))
         if not new:
             return Verdict("not compared", notes[0])
         if added := new.keys() - expected.outcomes:

@@ -62,6 +62,7 @@ def decide_by_agreement(claims: Comparisons) -> Decision:
 def unless_idle(decision: Decision, vectors: Comparisons) -> Decision:
     """A vector that does not steer its own model was not extracted, and so contradicts nothing."""
     idle = [label for label, found in vectors.items() if found and not holds(found)]
-    if idle and decision[0] != "supported":
-        return "inconclusive", f"no working vector to judge by: {'; '.join(idle)}"
+    verdict, reason = decision
+    if idle and verdict != "supported":
+        return "inconclusive", f"{reason}; but a vector does not steer: {'; '.join(idle)}"
     return decision

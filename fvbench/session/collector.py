@@ -83,10 +83,8 @@ class Collector:
             return "unreadable"
 
     def _gate(self, stakes: Stakes, results: Results | None, session: pytest.Session) -> None:
-        judged, command = (
-            [*self._judged.values()],
-            recording_command(self._config, stakes.lineages, stakes.against),
-        )
+        judged = list(self._judged.values())
+        command = recording_command(self._config, stakes.lineages, stakes.against)
         self.lines += gate_lines(stakes, judged)
         self._failures += gate_failures(stakes, judged, [*self._cases.values()], command)
         if not stakes.recording:

@@ -106,9 +106,8 @@ def gating_of(config: pytest.Config, design: Design) -> Gating:
         baseline=path, recording=recording, against=against, lineages=design.suite.models
     )
     line = f"will be recorded in {path}" if recording else str(path)
-    return Gating(
-        line, gate, stakes, [model for model in models if model not in known], bool(known)
-    )
+    missing = [model for model in models if model not in known]
+    return Gating(line, gate, stakes, missing, has_entries=bool(known))
 
 
 def _covers(baseline: Baseline, design: Design) -> bool:
@@ -132,11 +131,7 @@ def gate_lines(stakes: Stakes, judged: Sequence[Judged]) -> list[str]:
     if not stakes.accepting and all(case.task for case, _ in judged):
         lines.append("not compared: the tasks together: no test across tasks ran")
     if stakes.accepting:
-        worse = [
-            (c, why.replace("left out", "left out, and so no longer gated"))
-            for c, why in _worse(judged)
-        ]
-        lines += _named("worse than in the baseline", worse)
+        lines += _named("worse than in the baseline", _worse(judged, ", and so no longer gated"))
     return lines
 
 
@@ -159,9 +154,9 @@ def gate_failures(
     return failures + _named("regressed", _worse(judged))
 
 
-def _worse(judged: Sequence[Judged]) -> list[tuple[CaseId, str]]:
+def _worse(judged: Sequence[Judged], consequence: str = "") -> list[tuple[CaseId, str]]:
     return [
-        (case, "now left out" if "left out" in verdict.message else "a drop")
+        (case, f"now left out{consequence}" if verdict.lost_rows else "a drop")
         for case, verdict in judged
         if verdict.status == "regressed"
     ]
@@ -179,7 +174,9 @@ def _named(heading: str, reasons: Iterable[tuple[CaseId, str]]) -> list[str]:
             grouped[case.model, reason.partition("\n")[0]].append(case)
     lines = []
     for (model, reason), cases in grouped.items():
-        tasks = listed(sorted({case.task or "all tasks" for case in cases}), _MOST_NAMED)
-        variants = listed(sorted({case.variant for case in cases}), _MOST_NAMED)
-        lines.append(f"{heading}: {model}: {variants} on {tasks}: {reason}")
+        tasks = sorted({case.task or "all tasks" for case in cases})
+        variants = sorted({case.variant for case in cases})
+        some = f"{len(cases)} cases among " if len(cases) < len(tasks) * len(variants) else ""
+        which = f"{some}{listed(variants, _MOST_NAMED)} on {listed(tasks, _MOST_NAMED)}"
+        lines.append(f"{heading}: {model}: {which}: {reason}")
     return lines

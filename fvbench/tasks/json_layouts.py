@@ -58,15 +58,10 @@ def _columns(document: Document, named: Fields | None) -> list[Document] | None:
     lengths = {len(columns[key]) for key in fields or columns}
     # With unknown names, these are columns if they are longer than an input's answers would be.
     are_long = len(columns) == len(document) > 1 and min(lengths) > len(columns)
-    if len(lengths) != 1 or not (
-        fields or (are_long and not any(map(_is_table, columns.values())))
-    ):
+    are_columns = fields or (are_long and not any(map(_is_table, columns.values())))
+    if len(lengths) != 1 or not are_columns:
         return None
-    names = fields or list(columns)
-    return [
-        dict(zip(names, row, strict=True))
-        for row in zip(*(columns[name] for name in names), strict=True)
-    ]
+    return [{name: columns[name][row] for name in fields or columns} for row in range(*lengths)]
 
 
 def _table(document: Document, path: Path) -> list[object] | None:
