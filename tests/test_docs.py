@@ -259,21 +259,29 @@ def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) <= {span.attrs.get("href") for span in spans("README.md")}
 
 
-def first_table(markdown):
-    """Its rows of models, as {model without its owner: {column: cell}}."""
-    lines = re.search(r"(?:^\|.*\n)+", markdown, re.MULTILINE)[0].splitlines()
-    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    records = [dict(zip(header, row, strict=True)) for row in rows]
-    return {row.pop("model").split("/")[-1]: row for row in records if row.pop("rank", True)}
+def tables(markdown):
+    """Each as its rows of models, without the owner, the rank and the intervals."""
+    found = []
+    for table in re.findall(r"(?:^\|.*\n)+", re.sub(r" \[[-+].*?\]", "", markdown), re.MULTILINE):
+        header, _, *rows = (
+            [c.strip() for c in line.split("|")[1:-1]] for line in table.splitlines()
+        )
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        records = [
+            row for row in records if "SmolLM2" in row.get("model", "") and row.pop("rank", 1)
+        ]
+        found.append([row | {"model": row["model"].split("/")[-1]} for row in records])
+    return found
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the repository's history")
 def test_the_readme_shows_the_committed_leaderboard():
     # A user's own run overwrites the file.
     show = ["git", "-c", f"safe.directory={ROOT}", "show", "HEAD:reports/leaderboard.md"]
-    committed = first_table(subprocess.check_output(show, cwd=ROOT, encoding="utf-8"))
-    assert committed
-    assert first_table(text_of("README.md")) == committed
+    whole, first, *_ = tables(subprocess.check_output(show, cwd=ROOT, encoding="utf-8"))
+    shown = tables(text_of("README.md"))[0]
+    assert [row.pop("scored by") for row in shown] == ["whole answer", "first token"] * 2
+    assert (shown[::2], shown[1::2]) == (whole, first)
 
 
 def test_ci_runs_the_readmes_test_command():
